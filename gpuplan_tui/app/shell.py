@@ -1,10 +1,5 @@
 """The frame around the tabs: switching, keys, help, the palette and themes."""
 
-import asyncio
-import contextlib
-import gc
-import os
-import signal
 from collections.abc import Iterable
 from functools import partial
 from typing import ClassVar
@@ -17,24 +12,20 @@ from textual.content import Content
 from textual.screen import Screen
 from textual.widgets import Footer, Static
 
-from gpuplan_engine.core.errors import GpuplanError, InputError
-from gpuplan_engine.store.crash_log import internal_error
+from gpuplan_engine.core.errors import InputError
 
-from ..present.look import Look
 from . import themes
-from .key_order import OrderedKeysApp
 from .keys import described, key_rows
 from .screens.dialogs import Confirm, Reader, key_table
 from .shared import Shared
 from .tabs.base import Tab
 from .tabs.registry import FIRST, FIRST_IN_DEMO, ORDER, TABS, Tabs
+from .terminal import TerminalApp
 
 SMALLEST = (80, 24)
-# At Python's default of 700, a full collection stalls about one keystroke in seven.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
-class Shell(OrderedKeysApp):
+class Shell(TerminalApp):
     TITLE = "gpuplan"
     CSS_PATH = "shell.tcss"
     AUTO_FOCUS = None
@@ -77,7 +68,7 @@ class Shell(OrderedKeysApp):
         readonly: bool = False,
         tabs: Tabs = TABS,
     ) -> None:
-        super().__init__()
+        super().__init__(ascii_only=ascii_only)
         self._tabs = {name: tabs[name] for name in ORDER if name in tabs}
         self._current = (tab or (FIRST_IN_DEMO if demo else FIRST)).lower()
         if self._current not in self._tabs:
@@ -87,14 +78,7 @@ class Shell(OrderedKeysApp):
                 f"Use --tab with: {', '.join(self._tabs)}.",
             )
         self._mounted: dict[str, Tab] = {}
-        self.look = Look(colour=not self.no_color, unicode=not ascii_only)
         self.shared = Shared(demo=demo, readonly=readonly)
-        self.failure: GpuplanError | None = None
-        self.animation_level = "none"
-        self.register_theme(themes.DARK)
-        self.register_theme(themes.LIGHT)
-        if "TEXTUAL_THEME" not in os.environ:
-            self.theme = themes.DARK.name
 
     def compose(self) -> ComposeResult:
         yield Static(id="tab-bar")
@@ -201,22 +185,6 @@ class Shell(OrderedKeysApp):
             lambda yes: self.exit() if yes else None,
         )
 
-    def on_load(self) -> None:
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        with contextlib.suppress(NotImplementedError, RuntimeError, ValueError):  # not on Windows
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
-            if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
-                asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._hang_up)
-
-    def _hang_up(self) -> None:
-        """An orderly exit would write to the terminal, which has gone."""
+    def abandon(self) -> None:
         for tab in self._mounted.values():
             tab.abandon()
-        signal.signal(signal.SIGHUP, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGHUP)
-
-    def _fatal_error(self) -> None:
-        """Textual's own crash screen prints local variables, which could include a token."""
-        if self._exception is not None:
-            self.failure = internal_error(self._exception)
-        self._close_messages_no_wait()

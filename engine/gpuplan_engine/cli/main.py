@@ -1,11 +1,6 @@
 """The command group, and the one place where errors become output and exit codes."""
 
 import difflib
-import gc
-import io
-import signal
-import sys
-import threading
 from collections.abc import Callable
 
 import click
@@ -14,6 +9,7 @@ from .. import __version__
 from ..core.errors import Cancelled, GpuplanError, InputError
 from ..store.crash_log import internal_error
 from .output import FrontEnd, Output, format_options, wants_json
+from .process import prepare_process
 
 # Each command, and the schema that it answers in.
 SCHEMAS = {
@@ -46,8 +42,6 @@ SCHEMAS = {
     "demo": "demo",
 }
 _SIMULATED = ("doctor", "processes", "transfer")
-# At Python's default of 700, collections take a sixth of a plan's replays.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def _maker(name: str) -> Callable[[str], click.Command]:
@@ -198,7 +192,7 @@ def run(args: list[str], program: str, front_end: FrontEnd | None = None) -> int
     """Run one command line and return its exit code."""
     command = next((SCHEMAS[arg] for arg in args if arg in SCHEMAS), "gpuplan")
     output = Output(None if wants_json(args) else front_end, command)
-    _prepare_process()
+    prepare_process()
     error: GpuplanError
     try:
         status = group.main(
@@ -216,12 +210,3 @@ def run(args: list[str], program: str, front_end: FrontEnd | None = None) -> int
         error = internal_error(unexpected)
     output.fail(error)
     return error.exit_code
-
-
-def _prepare_process() -> None:
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as Ctrl+C does
