@@ -13,6 +13,7 @@ from textual.screen import Screen
 from textual.widgets import Footer, Static
 
 from gpuplan_engine.core.errors import InputError
+from gpuplan_engine.schema.settings import Settings
 
 from . import themes
 from .keys import described, key_rows
@@ -23,6 +24,7 @@ from .tabs.registry import FIRST, FIRST_IN_DEMO, ORDER, TABS, Tabs
 from .terminal import TerminalApp
 
 SMALLEST = (80, 24)
+_NO_SETTINGS = Settings()
 
 
 class Shell(TerminalApp):
@@ -67,10 +69,12 @@ class Shell(TerminalApp):
         demo: bool = False,
         readonly: bool = False,
         tabs: Tabs = TABS,
+        settings: Settings = _NO_SETTINGS,
+        remember: bool = False,
     ) -> None:
-        super().__init__(ascii_only=ascii_only)
+        super().__init__(ascii_only=ascii_only, theme=settings.theme)
         self._tabs = {name: tabs[name] for name in ORDER if name in tabs}
-        self._current = (tab or (FIRST_IN_DEMO if demo else FIRST)).lower()
+        self._current = (tab or settings.tab or (FIRST_IN_DEMO if demo else FIRST)).lower()
         if self._current not in self._tabs:
             raise InputError(
                 "unknown-tab",
