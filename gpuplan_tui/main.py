@@ -1,14 +1,18 @@
 """The `gpuplan` command: the engine's command line, with text output and the app."""
 
+import os
 import sys
 from typing import TYPE_CHECKING
 
 from gpuplan_engine.cli.main import run
 from gpuplan_engine.core.errors import GpuplanError, InputError
-from gpuplan_engine.schema.common import Progress
 
 if TYPE_CHECKING:
+    from gpuplan_engine.schema.common import Progress
+
     from .present.terminal import Terminal
+
+_INSTEAD = "Run a command instead, such as `gpuplan estimate example:gpt2 --gpu t4`."
 
 
 class FrontEnd:
@@ -16,33 +20,58 @@ class FrontEnd:
 
     def __init__(self) -> None:
         self._terminal: Terminal | None = None
+        self._ascii_only, self._use_settings = False, False
 
-    @property
-    def terminal(self) -> "Terminal":
-        from .present.terminal import Terminal
+    def set_up(self, *, ascii_only: bool, use_settings: bool) -> None:
+        self._ascii_only, self._use_settings = ascii_only, use_settings
 
-        self._terminal = self._terminal or Terminal()
+    def _open_terminal(self, *, failing: bool = False) -> "Terminal":
+        if self._terminal is None:
+            from gpuplan_engine.store import settings
+
+            from .present.terminal import Terminal
+
+            try:
+                self._ascii_only |= self._use_settings and settings.load().settings.ascii
+            except InputError as error:
+                if not failing:  # this command needs no other setting, so it still answers
+                    print(f"Warning: {error}", file=sys.stderr)
+            self._terminal = Terminal(ascii_only=self._ascii_only)
         return self._terminal
 
     def show(self, report: object, *, details: bool) -> None:
-        self.terminal.show(report, details=details)
+        self._open_terminal().show(report, details=details)
 
     def show_error(self, error: GpuplanError) -> None:
-        self.terminal.show_error(error)
+        self._open_terminal(failing=True).show_error(error)
 
-    def show_progress(self, progress: Progress) -> None:
-        self.terminal.show_progress(progress)
+    def show_progress(self, progress: "Progress") -> None:
+        self._open_terminal().show_progress(progress)
 
-    def open_app(self, tab: str | None, *, ascii_only: bool, demo: bool, readonly: bool) -> None:
+    def open_app(self, tab: str | None, *, demo: bool, readonly: bool) -> None:
+        from gpuplan_engine.schema.settings import Settings
+        from gpuplan_engine.store import settings as stored
+
         from .app.shell import Shell
 
-        shell = Shell(tab, ascii_only=ascii_only, demo=demo, readonly=readonly)
-        if not (sys.stdin.isatty() and sys.stdout.isatty()):
-            raise InputError(
-                "no-terminal",
-                "The app needs a terminal.",
-                "Run a command instead, such as `gpuplan estimate example:gpt2 --gpu t4`.",
-            )
+        found = stored.load() if self._use_settings else None
+        settings = found.settings if found else Settings()
+        shell = Shell(
+            tab,
+            ascii_only=self._ascii_only or settings.ascii,
+            demo=demo,
+            readonly=readonly or settings.readonly,
+            settings=settings,
+            remember=self._use_settings and settings.remember,
+        )
+        if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+            over_ssh = " Over SSH, `ssh -t` gives it one." * ("SSH_CONNECTION" in os.environ)
+            raise InputError("no-terminal", f"The app needs a terminal.{over_ssh}", _INSTEAD)
+        if os.environ.get("TERM", "").lower() in ("dumb", "unknown"):
+            message = f"The app cannot be drawn on this terminal (TERM={os.environ['TERM']})."
+            raise InputError("no-terminal", message, _INSTEAD)
+        for notice in found.notices if found else ():
+            shell.notify(notice.message, severity="warning", markup=False)
         shell.run()
         if shell.failure:
             raise shell.failure

@@ -1,191 +1,116 @@
 """The command group, and the one place where errors become output and exit codes."""
 
-import difflib
+import importlib
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import click
 
 from .. import __version__
 from ..core.errors import Cancelled, GpuplanError, InputError
-from ..store.crash_log import internal_error
 from .output import FrontEnd, Output, format_options, wants_json
 from .process import prepare_process
+from .table import COMMANDS, COMPLETE_VARIABLE, SCHEMAS, TASKS
 
-# Each command, and the schema that it answers in.
-SCHEMAS = {
-    "estimate": "estimate",
-    "predict": "estimate",
-    "lora": "estimate",
-    "dry-run": "dry-run",
-    "plan": "plan",
-    "kv-cache": "kv-cache",
-    "explain-oom": "explain-oom",
-    "list-gpus": "list-gpus",
-    "prices": "prices",
-    "doctor": "doctor",
-    "info": "doctor",
-    "processes": "processes",
-    "transfer": "transfer",
-    "inspect": "inspect",
-    "analyze-workflow": "analyze-workflow",
-    "profile": "profile",
-    "analyze": "analyze",
-    "agent": "agent",
-    "save-card": "save-card",
-    "validate": "validate",
-    "compare": "compare",
-    "bundle": "bundle",
-    "benchmark": "benchmark",
-    "history": "history",
-    "dataset": "dataset",
-    "model": "model",
-    "demo": "demo",
-}
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
 _SIMULATED = ("doctor", "processes", "transfer")
 
 
 def _maker(name: str) -> Callable[[str], click.Command]:
-    """With plain imports, which a frozen build can find."""
-    match SCHEMAS[name]:
-        case "estimate":
-            from . import estimate
-
-            return estimate.command
-        case "dry-run":
-            from . import dry_run
-
-            return dry_run.command
-        case "plan":
-            from . import plan
-
-            return plan.command
-        case "kv-cache":
-            from . import serving
-
-            return serving.command
-        case "explain-oom":
-            from . import oom
-
-            return oom.command
-        case "list-gpus":
-            from . import gpus
-
-            return gpus.command
-        case "prices":
-            from . import prices
-
-            return prices.command
-        case "doctor":
-            from . import doctor
-
-            return doctor.command
-        case "processes":
-            from . import processes
-
-            return processes.command
-        case "transfer":
-            from . import transfer
-
-            return transfer.command
-        case "inspect":
-            from . import weights
-
-            return weights.command
-        case "analyze-workflow":
-            from . import workflows
-
-            return workflows.command
-        case "profile":
-            from . import profiles
-
-            return profiles.command
-        case "analyze":
-            from . import review
-
-            return review.command
-        case "benchmark":
-            from . import benchmark
-
-            return benchmark.command
-        case "agent":
-            from . import agent
-
-            return agent.command
-        case "demo":
-            from . import demo
-
-            return demo.command
-        case "compare":
-            from . import compare
-
-            return compare.command
-        case "history":
-            from . import history
-
-            return history.command
-        case "dataset":
-            from . import dataset
-
-            return dataset.command
-        case "model":
-            from . import model
-
-            return model.command
-        case _:
-            from . import cards
-
-            return cards.command
+    module = importlib.import_module(f".{COMMANDS[name].module}", __package__)
+    make: Callable[[str], click.Command] = module.command
+    return make
 
 
 class _Commands(click.Group):
     """Imports a command only when it is asked for."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(SCHEMAS)
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name in SCHEMAS:
-            return _maker(cmd_name)(cmd_name)
-        near = difflib.get_close_matches(cmd_name, SCHEMAS, 1)
+        if cmd_name in COMMANDS:
+            command = _maker(cmd_name)(cmd_name)
+            if ctx.resilient_parsing:
+                from .completion import completing
+
+                return completing(command)
+            from .defaults import with_settings
+
+            return with_settings(command, SCHEMAS[cmd_name])
         if ctx.resilient_parsing:
             return None
+        import difflib
+
+        near = difflib.get_close_matches(cmd_name, COMMANDS, 1)
         ctx.fail(
             f"There is no command '{cmd_name}'." + (f" Did you mean {near[0]}?" if near else "")
         )
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for task in TASKS:
+            formatter.write(f"\n{task.title}\n")
+            for entry in task.commands:
+                formatter.write(f"  {entry.name:{width}}  {entry.summary}\n")
+            for example in task.examples:
+                formatter.write(f"  $ gpuplan {example}\n")
+        click.Command.format_options(self, ctx, formatter)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        named = [entry for name, entry in COMMANDS.items() if name.startswith(incomplete)]
+        items = [CompletionItem(entry.name, help=entry.summary) for entry in named]
+        return items + click.Command.shell_complete(self, ctx, incomplete)
+
+
+def _tabs(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    from ..schema.settings import TABS
+
+    return [tab for tab in TABS if tab.startswith(incomplete)]
 
 
 @click.group(
     cls=_Commands,
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="`gpuplan COMMAND --help` gives a command's flags. Exit codes: 0 answered, 1 a gate "
+    "failed, 2 bad input, 3 this machine lacks something.",
 )
-@click.option("--tab", metavar="NAME", help="Open the app on this tab.")
-@click.option("--ascii", "ascii_only", is_flag=True, help="Draw the app's bars and plots in ASCII.")
+@click.option("--tab", metavar="NAME", help="Open the app on this tab.", shell_complete=_tabs)
+@click.option("--ascii", "ascii_only", is_flag=True, help="Draw with ASCII characters only.")
 @click.option("--demo", is_flag=True, help="Show simulated GPUs in place of this machine's.")
 @click.option("--readonly", is_flag=True, help="In the app, never signal a process or edit a file.")
+@click.option("--no-settings", is_flag=True, help="Ignore the settings file and the last job.")
 @format_options
 @click.version_option(__version__, message="gpuplan %(version)s")
 @click.pass_context
 def group(
-    ctx: click.Context, tab: str | None, ascii_only: bool, demo: bool, readonly: bool
+    ctx: click.Context,
+    tab: str | None,
+    ascii_only: bool,
+    demo: bool,
+    readonly: bool,
+    no_settings: bool,
 ) -> None:
-    """Will this model fit on that GPU? With no command, gpuplan opens the app.
-
-    \b
-    Example:
-      gpuplan estimate openai-community/gpt2 --training --batch-size 32 --gpu t4
-    """
+    """What your GPU is and who uses it, whether a job will fit, where it runs cheapest, and which
+    edits to approve. With no command, gpuplan opens the app."""
     output: Output = ctx.obj
-    output.demo = demo
+    output.demo, output.use_settings = demo, not no_settings
+    if output.front_end:
+        output.front_end.set_up(ascii_only=ascii_only, use_settings=not no_settings)
     if ctx.invoked_subcommand is not None:
-        if tab or ascii_only or readonly:
-            ctx.fail("--tab, --ascii and --readonly are for the app, and go with no command.")
+        if tab or readonly:
+            ctx.fail("--tab and --readonly are for the app, and go with no command.")
         if demo and SCHEMAS[ctx.invoked_subcommand] not in _SIMULATED:
             ctx.fail(f"--demo is for the app, and for {', '.join(_SIMULATED)}.")
     elif output.front_end is None:
-        ctx.fail(f"Name a command: {', '.join(SCHEMAS)}.")
+        ctx.fail(f"Name a command: {', '.join(COMMANDS)}.")
     else:
-        output.front_end.open_app(tab, ascii_only=ascii_only, demo=demo, readonly=readonly)
+        output.front_end.open_app(tab, demo=demo, readonly=readonly)
 
 
 def run(args: list[str], program: str, front_end: FrontEnd | None = None) -> int:
@@ -196,7 +121,12 @@ def run(args: list[str], program: str, front_end: FrontEnd | None = None) -> int
     error: GpuplanError
     try:
         status = group.main(
-            args, program, standalone_mode=False, obj=output, windows_expand_args=False
+            args,
+            program,
+            complete_var=COMPLETE_VARIABLE,
+            standalone_mode=False,
+            obj=output,
+            windows_expand_args=False,
         )
         return status if isinstance(status, int) else 0
     except click.UsageError as usage:
@@ -207,6 +137,8 @@ def run(args: list[str], program: str, front_end: FrontEnd | None = None) -> int
     except GpuplanError as ours:
         error = ours
     except Exception as unexpected:  # the command entry
+        from ..store.crash_log import internal_error
+
         error = internal_error(unexpected)
     output.fail(error)
     return error.exit_code

@@ -13,7 +13,7 @@ import click
 import msgspec
 
 from ..core.errors import GpuplanError
-from ..schema.common import Envelope, Failure, Progress
+from ..schema.common import Envelope, Failure, Notice, Progress
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -24,9 +24,8 @@ class FrontEnd(Protocol):
     def show(self, report: object, *, details: bool) -> None: ...
     def show_error(self, error: GpuplanError) -> None: ...
     def show_progress(self, progress: Progress) -> None: ...
-    def open_app(
-        self, tab: str | None, *, ascii_only: bool, demo: bool, readonly: bool
-    ) -> None: ...
+    def set_up(self, *, ascii_only: bool, use_settings: bool) -> None: ...
+    def open_app(self, tab: str | None, *, demo: bool, readonly: bool) -> None: ...
 
 
 @contextmanager
@@ -45,6 +44,8 @@ class Output:
     front_end: FrontEnd | None
     command: str = "gpuplan"
     demo: bool = False
+    use_settings: bool = True
+    notices: tuple[Notice, ...] = ()  # the command line's own, added to every answer
 
     def progress(self, progress: Progress) -> None:
         if self.front_end:
@@ -53,6 +54,8 @@ class Output:
     @_reader_may_leave()
     def answer(self, report: Any, *, details: bool = False, **more: Any) -> None:
         """`more` is added to the JSON result."""
+        if self.notices:
+            report = msgspec.structs.replace(report, notices=(*report.notices, *self.notices))
         if self.front_end:
             self.front_end.show(report, details=details)
             return

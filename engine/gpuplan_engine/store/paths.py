@@ -1,4 +1,4 @@
-"""Where data, caches and logs live. `GPUPLAN_HOME` puts everything under one folder."""
+"""Where settings, data, caches and logs live. `GPUPLAN_HOME` puts everything under one folder."""
 
 import os
 from pathlib import Path
@@ -14,6 +14,11 @@ def home() -> Path | None:
 def data_folder() -> Path:
     root = home()
     return root / "data" if root else platformdirs.user_data_path("gpuplan", appauthor=False)
+
+
+def settings_file() -> Path:
+    folder = home() or platformdirs.user_config_path("gpuplan", appauthor=False)
+    return folder / "settings.toml"
 
 
 def cache_folder() -> Path:

@@ -1,0 +1,76 @@
+"""The `settings` command, with `set` and `unset`."""
+
+import contextlib
+import os
+
+import click
+
+from ..core.errors import InputError, MissingError
+from ..schema.settings import MEANINGS
+from ..store import settings as stored
+from .output import Output, format_options
+
+_key = click.argument(
+    "key", shell_complete=lambda ctx, param, typed: [k for k in MEANINGS if k.startswith(typed)]
+)
+
+
+@click.group("settings", invoke_without_command=True)
+@format_options
+@click.pass_context
+def settings(ctx: click.Context) -> None:
+    """Show your defaults and the file that holds them. A flag always wins over them.
+
+    \b
+    Examples:
+      gpuplan settings set gpu rtx-4090
+      gpuplan settings set models_dirs ~/ComfyUI/models
+      gpuplan settings unset gpu
+    """
+    if ctx.invoked_subcommand is None:
+        ctx.obj.answer(stored.load())
+
+
+def _refuse_absent(name: str, value: object) -> None:
+    """A slip is cheaper to learn of now than in every later command."""
+    if name == "gpu":
+        from ..cards.naming import find_target
+
+        with contextlib.suppress(MissingError):  # `local`, set where no GPU answers just now
+            find_target(str(value))
+    elif name == "python":
+        from ..jobs.pythons import candidates
+
+        candidates(str(value))
+    elif isinstance(value, tuple):
+        for path in value:
+            if not os.path.exists(path):
+                raise InputError("not-found", f"There is no {path}.", "Nothing was changed.")
+
+
+@settings.command("set")
+@_key
+@click.argument("values", nargs=-1, required=True, metavar="VALUE...")
+@format_options
+@click.pass_obj
+def set_(output: Output, key: str, values: tuple[str, ...]) -> None:
+    """Set one default. Your comments and the other lines stay."""
+    name = stored.known_name(key)
+    value = stored.typed_value(name, values)
+    _refuse_absent(name, value)
+    stored.change(name, value)
+    output.answer(stored.load())
+
+
+@settings.command("unset")
+@_key
+@format_options
+@click.pass_obj
+def unset(output: Output, key: str) -> None:
+    """Remove one default."""
+    stored.change(stored.known_name(key), None)
+    output.answer(stored.load())
+
+
+def command(name: str) -> click.Command:
+    return settings
