@@ -7,6 +7,7 @@ import msgspec
 
 from ..core.cancel import CancelToken
 from ..core.errors import InputError
+from ..core.paths import typed_path
 from ..core.text import clean
 from ..schema.common import Notice, OnProgress
 from ..schema.measuring import ComparisonReport, ResultsRequest, RunsRequest
@@ -85,7 +86,7 @@ def are_results(left: str, right: str) -> bool:
             f"{'this machine' if is_local(card) else 'a card'}: the two cannot be compared.",
             "Name two results, or two cards.",
         )
-    return "result" in kinds or all(os.path.isdir(os.path.expanduser(n)) for n in (left, right))
+    return "result" in kinds or all(os.path.isdir(typed_path(n)) for n in (left, right))
 
 
 def gated(report: ComparisonReport, *, strict: bool = False) -> ComparisonReport:

@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from ..core.errors import InputError
 from ..core.files import write_new
+from ..core.paths import typed_path
 from ..learning import collecting, files, splitting
 from ..schema.learning import DatasetReport, DatasetRequest, Part
 
@@ -22,7 +24,7 @@ def collect_dataset(request: DatasetRequest, output: str | None = None) -> Datas
     if not report.rows:
         hint = "Each `agent apply --benchmark CMD --save` adds a row."
         raise InputError("too-little-data", "There is no outcome to write.", hint)
-    path = write_new(files.typed_path(output), files.dataset_bytes(report.rows))
+    path = write_new(Path(typed_path(output, new=True)), files.dataset_bytes(report.rows))
     return replace(report, written=(str(path),))
 
 
@@ -41,7 +43,7 @@ def split_dataset(
     )
     written: list[str] = []
     if folder is not None:
-        place = files.typed_path(folder)
+        place = Path(typed_path(folder, new=True))
         with contextlib.suppress(OSError, ValueError):  # writing names the cause
             place.mkdir(parents=True, exist_ok=True)
         try:

@@ -11,6 +11,7 @@ import msgspec
 
 from ..core.errors import InputError
 from ..core.files import write_atomically, write_new
+from ..core.paths import typed_path
 from ..measuring.conditions import doubts, withheld
 from ..measuring.results import compare_series
 from ..schema.common import Notice
@@ -166,7 +167,7 @@ def compare_history(
 
 
 def _write(file: str, data: bytes, force: bool) -> Path:
-    target = Path(os.path.expanduser(file)).absolute()
+    target = Path(typed_path(file, new=True)).absolute()
     try:
         real, ours = target.resolve(), history_file.path()
         if real == ours.resolve() or (

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..core.cancel import CancelToken
 from ..core.errors import InputError
+from ..core.paths import typed_path
 from ..core.text import clean
 from ..learning import (
     artifacts,
@@ -145,7 +146,7 @@ def predict_gains(model: str, script: str) -> PredictionReport:
     if not (evaluation := loaded.manifest.evaluation).accepted:
         message = f"{folder.name} was rejected. {evaluation.reason}"
         raise InputError("model-rejected", message, "Train another, on more runs.")
-    path = str(files.typed_path(script))
+    path = typed_path(script)
     source = files.read_bytes(Path(path), most_bytes(path), "Name a script or a notebook.")
     described = features.describe(source, path)
     review = analyse(path, source, tuple(RULES), prove=False).review

@@ -14,6 +14,7 @@ import msgspec
 from .. import __version__
 from ..core.errors import InputError
 from ..core.files import write_new
+from ..core.paths import typed_path
 from ..core.text import clean
 from ..schema.cards import CARD_SCHEMA, BundledFile, BundleReport, BundleRequest
 from ..schema.common import Notice
@@ -34,7 +35,7 @@ def _warning(code: str, message: str) -> Notice:
 
 def _profiles(given: str | None) -> tuple[list[tuple[str, Any]], list[Notice]]:
     """Nothing else in the folder is taken: it may hold anything."""
-    folder = Path(os.path.expanduser(given or _PROFILES))
+    folder = Path(typed_path(given or _PROFILES))
     try:
         paths = sorted(p for p in folder.iterdir() if p.suffix.lower() == ".json" and p.is_file())
     except (OSError, ValueError) as error:
@@ -133,7 +134,8 @@ def bundled(card: Any, source: Path, request: BundleRequest, notices: list[Notic
             name="manifest.json", size_bytes=len(manifest), holds="this list, and what was masked"
         )
     )
-    path = write_new(Path(request.output or f"gpuplan-bundle-{today}.zip"), _zipped(files))
+    target = typed_path(request.output or f"gpuplan-bundle-{today}.zip", new=True)
+    path = write_new(Path(target), _zipped(files))
     if not valid:
         skipped.append(_warning("bad-card", "The card is invalid, and validation.json says why."))
     return BundleReport(

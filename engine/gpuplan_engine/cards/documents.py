@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from ..core.errors import InputError
-from ..core.text import clean, decode
+from ..core.reading import Fault, parse_json, read_limited, unreadable
+from ..core.text import clean
 from ..core.units import MIB
 from ..schema.cards import Issue
 
@@ -45,38 +46,26 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _cleaned(value: Any, depth: int = 0) -> Any:
-    if depth > DEEPEST:
-        raise RecursionError
+def _cleaned(value: Any) -> Any:
     if isinstance(value, dict):
-        return {clean(key): _cleaned(item, depth + 1) for key, item in value.items()}
+        return {clean(key): _cleaned(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_cleaned(item, depth + 1) for item in value]
+        return [_cleaned(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
-        raise ValueError(f"{value} is not a number")
+        raise Fault(f"is not valid JSON: {value} is not a number")
     return clean(value) if isinstance(value, str) else value
 
 
 def read_json(path: Path) -> Any:
     """With all text safe to print. Raises `NotJson`, or `InputError` if it cannot be opened."""
     try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_BYTES + 1)
+        if not (data := read_limited(path, LARGEST_BYTES)).startswith(b"PK\x03\x04"):
+            return _cleaned(parse_json(data, DEEPEST, object_pairs_hook=_once_each))
     except OSError as error:
-        message = f"{path} cannot be read: {error.strerror}."
-        raise InputError("unreadable", message, "Check its permissions.") from error
-    if data.startswith(b"PK\x03\x04"):
-        raise InputError("not-a-card", f"{path} is a zip.", "Unpack it, and name the card inside.")
-    if len(data) > LARGEST_BYTES:
-        raise NotJson(path, "is larger than 4 MiB.")
-    if not (text := decode(data)).strip():
-        raise NotJson(path, "is empty.")
-    try:
-        return _cleaned(json.loads(text, object_pairs_hook=_once_each))
-    except RecursionError:
-        raise NotJson(path, f"nests more than {DEEPEST} levels deep.") from None
-    except ValueError as error:
-        raise NotJson(path, f"is not valid JSON: {error}.") from None
+        raise unreadable(path, error) from error
+    except Fault as fault:
+        raise NotJson(path, f"{fault}.") from None
+    raise InputError("not-a-card", f"{path} is a zip.", "Unpack it, and name the card inside.")
 
 
 def error(field: str, message: str) -> Issue:

@@ -8,6 +8,7 @@ import msgspec
 
 from ..catalog.gpus import find_gpu
 from ..core.errors import InputError
+from ..core.paths import typed_path
 from ..schema.gpus import Gpu
 from ..store.paths import data_folder
 
@@ -55,15 +56,15 @@ def located(name: str) -> Path | None:
     """A saved card of that name, else a file at that path."""
     if NAME.fullmatch(name) and os.path.isfile(saved_path(name)):
         return saved_path(name)
-    path = name if "\0" in name else os.path.expanduser(name)
-    return Path(path) if os.path.isfile(path) else None
+    return Path(path) if os.path.isfile(path := typed_path(name)) else None
 
 
 def no_such_card(name: str) -> InputError:
     saved = ", ".join(saved_names()[:10])
+    what = "a folder" if os.path.isdir(typed_path(name)) else "no file"
     return InputError(
         "no-such-card",
-        f"'{name[:200]}' is {'a folder' if os.path.isdir(name) else 'no file'}, and no saved card.",
+        f"'{name[:200]}' is {what}, and no saved card.",
         f"Saved: {saved}. " * bool(saved) + "`gpuplan save-card NAME` saves this machine's.",
     )
 
@@ -73,7 +74,7 @@ def find_target(name: str, count: int = 1) -> Gpu:
 
     Raises `InputError`, or `MissingError` if this machine's GPU is absent or does not answer.
     """
-    typed = name.strip()
+    typed = typed_path(name).strip()
     parts = _PARTS.fullmatch(typed[:_LONGEST])
     assert parts
     source, index, instance, memory = parts.groups()
@@ -83,7 +84,7 @@ def find_target(name: str, count: int = 1) -> Gpu:
         # A stray file called t4 must not stand in for the T4.
         if path is None or not re.search(r"[:./\\]", typed):
             try:
-                return find_gpu(name)
+                return find_gpu(typed)
             except InputError as unknown:
                 if path is None:
                     raise _unknown(source, unknown) from None

@@ -11,6 +11,7 @@ from .. import __version__
 from ..catalog.gpus import find_gpu
 from ..core.errors import InputError
 from ..core.files import write_atomically, write_new
+from ..core.paths import typed_path
 from ..core.text import clean
 from ..schema.cards import (
     CARD_SCHEMA,
@@ -112,7 +113,7 @@ def destination(request: SaveCardRequest) -> Path:
         _check_name(name := DEFAULT_NAME if request.name is None else request.name)
         path = saved_path(name)
     elif request.name is None:
-        path = Path(os.path.expanduser(request.output)).absolute()
+        path = Path(typed_path(request.output, new=True)).absolute()
     else:
         raise InputError("bad-setting", "A name and --output each say where to save.", "Give one.")
     if os.path.exists(path) and not ((ours := _is_ours(path)) and request.force):

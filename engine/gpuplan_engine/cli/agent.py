@@ -23,8 +23,9 @@ from .agent_measuring import benchmark_options, measuring, policy_options, saved
 from .agent_spellings import UNATTENDED, refused
 from .agent_stopping import saying_where_it_stopped, stopping_on_hangup
 from .output import Command, Output, format_options
+from .paths import PATH
 
-_project_option = click.option("--repo-root", "project", metavar="DIR", hidden=True)
+_project_option = click.option("--repo-root", "project", type=PATH, metavar="DIR", hidden=True)
 
 
 def _on_a_run(command: Command) -> Command:
@@ -48,7 +49,9 @@ def _test_options(*other_names: str) -> Callable[[Command], Command]:
             callback=_one_command,
             help="A shell command that must exit with 0.",
         ),
-        click.option("--cwd", "folder", metavar="DIR", help="Where it runs. Default: here."),
+        click.option(
+            "--cwd", "folder", type=PATH, metavar="DIR", help="Where it runs. Default: here."
+        ),
         click.option(
             "--timeout",
             "timeout_seconds",
@@ -111,7 +114,7 @@ def agent() -> None:
 
 
 @agent.command("optimize")
-@click.argument("path", metavar="SCRIPT")
+@click.argument("path", type=PATH, metavar="SCRIPT")
 @click.option("--prepare", is_flag=True, help="Store the plan as a run. Without it, only show it.")
 @click.option("--rule", "rules", multiple=True, metavar="ID", help="Take this rule's fixes.")
 @click.option(
@@ -278,7 +281,7 @@ def status(output: Output, run_id: str, project: str | None) -> None:
 
 
 @agent.command("list")
-@click.argument("path", required=False)
+@click.argument("path", type=PATH, required=False)
 @click.option("--all", "everywhere", is_flag=True, help="In every project that you have used.")
 @format_options
 @click.pass_obj

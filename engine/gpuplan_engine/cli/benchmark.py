@@ -7,6 +7,7 @@ import click
 from ..api import benchmarking as api
 from ..schema.benchmarks import SUITES, BenchmarkRequest
 from .output import Output, format_options
+from .paths import PATH
 
 
 @click.command("benchmark")
@@ -26,7 +27,9 @@ from .output import Output, format_options
     help="cpu, mps, cuda or cuda:N. Default: CUDA, else MPS, else the CPU.",
 )
 @click.option("--gpu", type=int, metavar="INDEX", help="An NVIDIA GPU, as doctor numbers them.")
-@click.option("--python", metavar="PATH", help="The Python, or environment, whose torch to run.")
+@click.option(
+    "--python", type=PATH, metavar="PATH", help="The Python, or environment, whose torch to run."
+)
 @click.option(
     "--save", is_flag=True, help="Keep it in the history. On CUDA, calibrate estimates with it."
 )

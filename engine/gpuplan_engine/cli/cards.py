@@ -7,15 +7,22 @@ import click
 from ..api import cards as api
 from ..schema.cards import BundleRequest, SaveCardRequest, ValidateRequest
 from .output import Output, format_options
+from .paths import NEW_PATH, PATH
 
 _python_option = click.option(
-    "--python", metavar="PATH", help="The environment whose torch is described."
+    "--python", type=PATH, metavar="PATH", help="The environment whose torch is described."
 )
 
 
 @click.command("save-card")
 @click.argument("name", required=False)
-@click.option("-o", "--output", metavar="FILE", help="Write this file, in place of a saved name.")
+@click.option(
+    "-o",
+    "--output",
+    type=NEW_PATH,
+    metavar="FILE",
+    help="Write this file, in place of a saved name.",
+)
 @click.option("--force", is_flag=True, help="Replace a card that is there.")
 @_python_option
 @format_options
@@ -34,7 +41,7 @@ def save_card(out: Output, /, **given: Any) -> None:
 
 
 @click.command()
-@click.argument("card")
+@click.argument("card", type=PATH)
 @format_options
 @click.pass_context
 def validate(ctx: click.Context, card: str) -> None:
@@ -48,9 +55,15 @@ def validate(ctx: click.Context, card: str) -> None:
 
 
 @click.command()
-@click.option("-o", "--output", metavar="FILE", help="Default: gpuplan-bundle-DATE.zip.")
-@click.option("--card", metavar="CARD", help="This card, in place of a new one of this machine.")
-@click.option("--profiles-dir", metavar="DIR", help="Workflow profiles. Default: ./profiles.")
+@click.option(
+    "-o", "--output", type=NEW_PATH, metavar="FILE", help="Default: gpuplan-bundle-DATE.zip."
+)
+@click.option(
+    "--card", type=PATH, metavar="CARD", help="This card, in place of a new one of this machine."
+)
+@click.option(
+    "--profiles-dir", type=PATH, metavar="DIR", help="Workflow profiles. Default: ./profiles."
+)
 @_python_option
 @format_options
 @click.pass_obj

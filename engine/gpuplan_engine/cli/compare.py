@@ -6,10 +6,12 @@ import click
 
 from ..api import comparing as api
 from ..api.cards import compare as compare_cards
+from ..core.paths import typed_path
 from ..schema.cards import CompareRequest
 from ..schema.measuring import TOLERANCE, ResultsRequest, RunsRequest
 from .agent_stopping import stopping_on_hangup
 from .output import Output, format_options
+from .paths import PATH
 
 _JUDGING = ("metric", "tolerance", "gate", "strict", "save")
 _ONLY_RUNS = ("higher_is_better", "runs", "warmup", "timeout_seconds", "max_seconds")
@@ -84,7 +86,9 @@ def _check_flags(ctx: click.Context, mode: str, given: dict[str, Any]) -> None:
 @click.option(
     "--details", is_flag=True, help="Show every row of cards, and every metric's samples."
 )
-@click.option("--python", metavar="PATH", help="The environment whose torch `local` describes.")
+@click.option(
+    "--python", type=PATH, metavar="PATH", help="The environment whose torch `local` describes."
+)
 @format_options
 @click.pass_context
 def compare(
@@ -106,6 +110,8 @@ def compare(
     if run and right is None:
         ctx.fail("--run takes two commands, each in quotes.")
     right = "local" if right is None else right
+    if not run:
+        left, right = typed_path(left), typed_path(right)
     mode = "commands" if run else "saved results" if api.are_results(left, right) else "cards"
     if mode == "cards":
         request = CompareRequest(left=left, right=right, python=given.get("python"))

@@ -7,6 +7,7 @@ import click
 from ..api import datasets as api
 from ..schema.learning import DatasetRequest
 from .output import Command, Output, format_options
+from .paths import NEW_PATH, PATH
 
 
 def data_options(command: Command) -> Command:
@@ -19,7 +20,7 @@ def data_options(command: Command) -> Command:
         default=None,
         help="Read the history. Default: only if no FILE is named.",
     )(command)
-    return click.argument("files", nargs=-1, metavar="[FILE]...")(command)
+    return click.argument("files", type=PATH, nargs=-1, metavar="[FILE]...")(command)
 
 
 @click.group("dataset", invoke_without_command=True)
@@ -40,7 +41,9 @@ def dataset(ctx: click.Context) -> None:
 
 
 @dataset.command("collect")
-@click.option("-o", "--output", "path", metavar="FILE", help="Write the rows to a new file.")
+@click.option(
+    "-o", "--output", "path", type=NEW_PATH, metavar="FILE", help="Write the rows to a new file."
+)
 @data_options
 @click.pass_obj
 def collect(output: Output, /, path: str | None, **data: Any) -> None:
@@ -58,7 +61,14 @@ def summary(output: Output, /, details: bool, **data: Any) -> None:
 
 
 @dataset.command("split")
-@click.option("-o", "--output", "path", metavar="DIR", help="Write train.json and test.json here.")
+@click.option(
+    "-o",
+    "--output",
+    "path",
+    type=NEW_PATH,
+    metavar="DIR",
+    help="Write train.json and test.json here.",
+)
 @click.option("--test-share", default=0.2, show_default=True, help="Of the workloads, roughly.")
 @click.option("--seed", default=0, show_default=True, help="Another seed gives another split.")
 @data_options

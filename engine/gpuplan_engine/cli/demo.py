@@ -6,11 +6,14 @@ from ..api import demos
 from ..schema.demo import DemoRequest
 from .agent_stopping import stopping_on_hangup
 from .output import Output, format_options
+from .paths import PATH
 
 
 @click.command("demo")
 @click.argument("names", nargs=-1, metavar="[NAME]...")
-@click.option("--python", metavar="PATH", help="A Python that has torch, or its environment.")
+@click.option(
+    "--python", type=PATH, metavar="PATH", help="A Python that has torch, or its environment."
+)
 @click.option("--runs", type=int, metavar="N", help="Runs of each version.")
 @click.option("--save", is_flag=True, help="Keep the results in the history, marked as demos.")
 @click.option("--details", is_flag=True, help="Also show the diffs.")

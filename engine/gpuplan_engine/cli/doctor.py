@@ -10,6 +10,7 @@ from ..core.units import MIB, parse_size
 from ..schema.common import Notice
 from ..schema.doctor import DoctorRequest
 from .output import Output, format_options
+from .paths import NEW_PATH, PATH
 
 
 def _examine_and_save(
@@ -32,6 +33,7 @@ def _examine_and_save(
 @click.command("doctor")
 @click.option(
     "--python",
+    type=PATH,
     metavar="PATH",
     help="The interpreter, environment or ComfyUI folder whose torch to examine. Default: the "
     "active environment.",
@@ -41,7 +43,9 @@ def _examine_and_save(
 @click.option("--required", metavar="SIZE", help="Probe for this size, and give its OOM risk.")
 @click.option("--estimate-mb", type=click.IntRange(1), hidden=True)
 @click.option("--compute-check", is_flag=True, help="Check the GPU's arithmetic against the CPU's.")
-@click.option("--save", metavar="FILE", help="Write this machine's card to a new file.")
+@click.option(
+    "--save", type=NEW_PATH, metavar="FILE", help="Write this machine's card to a new file."
+)
 @click.option("--force", is_flag=True, help="Let --save replace an earlier card.")
 @click.option("--details", is_flag=True, help="Print every reading, and the evidence for notes.")
 @format_options

@@ -8,6 +8,7 @@ from ..api.dry_running import dry_run
 from ..core.units import parse_size
 from ..schema.dry_run import DryRunRequest
 from .output import Output, format_options
+from .paths import PATH
 from .running_code import LOADER_BATCHES, WithScriptArguments, running_code
 
 _HELP = """Run a training script without a GPU, and say what it will need.
@@ -30,13 +31,13 @@ def _options() -> list[click.Parameter]:
         return click.Option([name], is_flag=True, help=help)
 
     return [
-        click.Argument(["script"]),
+        click.Argument(["script"], type=PATH),
         click.Argument(["args"], nargs=-1, metavar="[-- ARGS]"),
         option("--gpu", "NAME", "Such as t4 or 'RTX 4090'; local; or a saved card."),
         option("--steps", "N", "Stop after N optimizer steps. Default: a few.", type=int),
         option("--loader-batches", "N", LOADER_BATCHES, type=int),
         option("--timeout timeout_seconds", "SECONDS", "The time limit. Default: 300.", type=float),
-        option("--python", "PATH", "The Python, or environment, to run the script in."),
+        option("--python", "PATH", "The Python, or environment, to run the script in.", type=PATH),
         option("--budget", "SIZE", "Exit 1 if the top of the range is over SIZE."),
         switch("--ci", "Exit 1 unless the verdict is `fits`."),
         switch("--expandable-segments", "Set the allocator's expandable_segments:True."),

@@ -13,6 +13,7 @@ from ..schema.common import Verbatim
 from ..schema.spelling import parse_model_args, token_count
 from . import stages
 from .output import Output, format_options
+from .paths import PATH
 
 DEFAULT_LORA_RANK = 16
 _HELP = {
@@ -46,7 +47,7 @@ def options() -> list[click.Parameter]:
         return option(*names, is_flag=True, **settings)
 
     return [
-        click.Argument(["model"], required=False),
+        click.Argument(["model"], type=PATH, required=False),
         option("--gpu", metavar="NAME", help="Such as t4 or 'RTX 4090'; local; or a saved card."),
         switch("--training", help="Estimate a training step."),
         switch("--inference", help="Estimate inference, which is the default."),
@@ -118,7 +119,9 @@ def options() -> list[click.Parameter]:
         switch("--trust-remote-code", help="Run the model's own code from its repository."),
         option("--budget", metavar="SIZE", help="Exit 1 if the top of the range is over SIZE."),
         switch("--ci", help="Exit 1 unless the verdict is `fits`."),
-        option("--python", metavar="PATH", help="The Python, or environment, to trace in."),
+        option(
+            "--python", type=PATH, metavar="PATH", help="The Python, or environment, to trace in."
+        ),
         option(
             "--timeout",
             "timeout_seconds",
@@ -128,7 +131,7 @@ def options() -> list[click.Parameter]:
         ),
         switch("--no-calibration", help="Ignore what was measured on the card."),
         switch("--details", help="Print every module."),
-        option("--hf", hidden=True),
+        option("--hf", type=PATH, hidden=True),
     ]
 
 

@@ -15,6 +15,7 @@ from ..schema.history import HistoryFilter, Kind
 from ..store import history as store
 from .compare import Percent
 from .output import Command, Output, format_options
+from .paths import NEW_PATH
 
 _LISTED = 20
 
@@ -114,8 +115,8 @@ def compare(output: Output, /, ci: bool, strict: bool, details: bool, **settings
 
 
 @history.command("export")
-@click.argument("file", required=False)
-@click.option("--output", "-o", "named", hidden=True)
+@click.argument("file", type=NEW_PATH, required=False)
+@click.option("--output", "-o", "named", type=NEW_PATH, hidden=True)
 @click.option("--id", "ids", type=_Id(), multiple=True, help="Only this entry. Can be repeated.")
 @_filters
 @click.option(

@@ -8,11 +8,12 @@ from ..api import models as api
 from ..schema.learning import CheckReport, DatasetRequest
 from .dataset import data_options
 from .output import Output, format_options
+from .paths import PATH
 
 _device_option = click.option(
     "--device", metavar="NAME", help="A GPU's name, or `cpu`. Default: the commonest in the data."
 )
-_model_argument = click.argument("name", metavar="MODEL")
+_model_argument = click.argument("name", type=PATH, metavar="MODEL")
 
 
 def _gate(output: Output, report: CheckReport) -> int:
@@ -101,7 +102,7 @@ def check(output: Output, /, name: str, **data: Any) -> int:
 
 @model.command("predict")
 @_model_argument
-@click.argument("script")
+@click.argument("script", type=PATH)
 @format_options
 @click.pass_obj
 def predict(output: Output, name: str, script: str) -> None:

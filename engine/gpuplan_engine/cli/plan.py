@@ -15,6 +15,7 @@ from ..schema.dry_run import DEFAULT_TIMEOUT_SECONDS
 from ..schema.plan import LAUNCHERS, PICKS
 from . import estimate
 from .output import Output, format_options
+from .paths import PATH
 from .running_code import LOADER_BATCHES, WithScriptArguments, running_code
 
 _HELP = """Find the cheapest and the fastest machine for a job.
@@ -58,7 +59,13 @@ def _options() -> list[click.Parameter]:
         option("--provider providers", "NAME", "Only these providers. Repeatable.", multiple=True),
         option("--region regions", "NAME", "Only regions like this. Repeatable.", multiple=True),
         click.Option(["--spot"], is_flag=True, help="Price at spot, where a spot price is known."),
-        option("--prices price_files", "FILE", "Add your own prices and GPUs.", multiple=True),
+        option(
+            "--prices price_files",
+            "FILE",
+            "Add your own prices and GPUs.",
+            type=PATH,
+            multiple=True,
+        ),
         option("--launch", "|".join(LAUNCHERS), "Print one option for that launcher."),
         option("--pick", "|".join((*PICKS, "ID")), "The option to launch. Default: best-value."),
         option("--script", "'FILE ARGS'", "What the launcher runs, such as 'train.py --lr 1e-4'."),

@@ -9,10 +9,12 @@ from ..prices import user_file
 from ..schema.common import Verbatim
 from ..schema.prices import PricesRequest, PriceTemplate, RefreshRequest
 from .output import Output, format_options
+from .paths import PATH
 
 _files_option = click.option(
     "--prices",
     "files",
+    type=PATH,
     multiple=True,
     metavar="FILE",
     help="Check a CSV file of your own, and list its prices too. Can be repeated.",

@@ -10,6 +10,7 @@ from ..core.text import clean
 from ..schema.common import Notice, Progress
 from ..schema.profiles import DEFAULT_URL, ProfileReport, ProfileRequest
 from .output import Output, format_options
+from .paths import PATH
 from .watching import stdout_identity, stopping_between_samples
 
 WAIT_SECONDS = 3600.0
@@ -89,7 +90,11 @@ def _watch(
 )
 @click.option("--list", "listing", is_flag=True, help="Show the stored profiles.")
 @click.option(
-    "--import", "source", metavar="PATH", help="Store vramsuite's profiles, from a file or folder."
+    "--import",
+    "source",
+    type=PATH,
+    metavar="PATH",
+    help="Store vramsuite's profiles, from a file or folder.",
 )
 @click.option("--details", is_flag=True, help="Name every run, model and file.")
 @click.option("--free/--no-free", default=None, hidden=True)

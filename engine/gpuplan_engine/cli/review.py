@@ -14,6 +14,7 @@ from ..review.surveying import survey
 from ..schema.common import Notice, Verbatim
 from ..schema.review import AnalyzeReport, AnalyzeRequest, DiffReport, Severity
 from .output import Output
+from .paths import PATH
 
 
 def _write(data: bytes) -> None:
@@ -57,7 +58,7 @@ def _answer(output: Output, request: AnalyzeRequest, sarif: bool, details: bool)
 
 
 @click.command("analyze")
-@click.argument("paths", nargs=-1, metavar="PATH...")
+@click.argument("paths", type=PATH, nargs=-1, metavar="PATH...")
 @click.option(
     "--rule",
     "--select",

@@ -16,7 +16,7 @@ class WithScriptArguments(click.Command):
     """Says where a flag goes that is the script's and not ours."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        names_script = any(arg.lower().endswith(".py") for arg in args)
+        names_script = any(arg.lower().rstrip("\"'").endswith(".py") for arg in args)
         try:
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:

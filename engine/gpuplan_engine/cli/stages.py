@@ -10,6 +10,7 @@ from ..core.errors import InputError
 from ..core.units import parse_size
 from ..sources.models import is_hub_model
 from .output import Output
+from .paths import PATH
 
 _BOTH = "gpu width height frames batch_size steps reserve ram budget ci".split()
 _OF_WORKFLOWS = [*_BOTH, "models_dirs", "extra_model_paths", "hub"]
@@ -24,10 +25,23 @@ def options() -> list[click.Parameter]:
         return click.Option(names.split(), metavar=metavar, help=help, **settings)
 
     return [
-        click.Argument(["more"], nargs=-1, metavar="[FILES]..."),
-        option("--workflow", "FILE", "A ComfyUI workflow, or a picture or video that holds one."),
-        option("--models-dir models_dirs", "DIR", "ComfyUI's models. Repeatable.", multiple=True),
-        option("--extra-model-paths", "FILE", "An extra_model_paths.yaml.", multiple=True),
+        click.Argument(["more"], type=PATH, nargs=-1, metavar="[FILES]..."),
+        option(
+            "--workflow",
+            "FILE",
+            "A ComfyUI workflow, or a picture or video that holds one.",
+            type=PATH,
+        ),
+        option(
+            "--models-dir models_dirs",
+            "DIR",
+            "ComfyUI's models. Repeatable.",
+            type=PATH,
+            multiple=True,
+        ),
+        option(
+            "--extra-model-paths", "FILE", "An extra_model_paths.yaml.", type=PATH, multiple=True
+        ),
         option("--hub", None, "Size a workflow's absent files from their hub links.", is_flag=True),
         option("--width", "N", "Pixels, for a workflow or diffusion files.", type=int),
         option("--height", "N", "Pixels, likewise.", type=int),
@@ -49,11 +63,10 @@ def _is_set(value: object) -> bool:
     return value is not None and value is not False and value != ()
 
 
-def _plainly_traced(model: str) -> bool:
+def _plainly_traced(path: str) -> bool:
     """So that the commonest models do not pay for importing the readers of files."""
-    path = os.path.expanduser(model)
     if not os.path.exists(path):
-        return bool(_TRACED.match(model)) or is_hub_model(model)
+        return bool(_TRACED.match(path)) or is_hub_model(path)
     if not os.path.isfile(path):
         return os.path.isfile(os.path.join(path, "config.json"))
     try:

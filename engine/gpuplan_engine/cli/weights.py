@@ -5,10 +5,11 @@ import click
 from ..api import inspecting as api
 from ..schema.weights import InspectRequest
 from .output import Output, format_options
+from .paths import PATH
 
 
 @click.command("inspect")
-@click.argument("source", metavar="PATH", required=False)
+@click.argument("source", type=PATH, metavar="PATH", required=False)
 @click.option("--hf", metavar="ID", help="Another way to give PATH.")
 @click.option("--tensors", is_flag=True, help="List every tensor.")
 @click.option("--details", is_flag=True, help="Show all metadata, and every file.")

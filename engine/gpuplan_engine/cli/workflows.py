@@ -5,19 +5,22 @@ import click
 from ..api.workflows import analyze_workflows
 from ..schema.workflows import WorkflowsRequest
 from .output import Output, format_options
+from .paths import PATH
 
 
 @click.command("analyze-workflow")
-@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@click.argument("paths", type=PATH, nargs=-1, required=True, metavar="PATH...")
 @click.option(
     "--models-dir",
     "models_dirs",
+    type=PATH,
     multiple=True,
     metavar="DIR",
     help="ComfyUI's models folder, to flag the files that it lacks. May be repeated.",
 )
 @click.option(
     "--extra-model-paths",
+    type=PATH,
     multiple=True,
     metavar="FILE",
     help="An extra_model_paths.yaml, other than the one beside the models folder.",

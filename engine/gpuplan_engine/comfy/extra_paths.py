@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..core.errors import InputError
+from ..core.paths import typed_path
+from ..core.reading import Fault, read_limited
 from ..core.text import decode
 
 NAME = "extra_model_paths.yaml"
@@ -28,12 +30,11 @@ def _document(path: Path) -> object:
     if not os.path.isfile(path):
         raise _bad(path, "is a folder" if os.path.isdir(path) else "is no file")
     try:
-        with path.open("rb") as file:
-            data = file.read(_MOST_BYTES + 1)
+        data = read_limited(path, _MOST_BYTES)
     except OSError as error:
         raise _bad(path, f"cannot be read: {error.strerror}") from error
-    if len(data) > _MOST_BYTES:
-        raise _bad(path, f"is over {_MOST_BYTES // 1024} KiB")
+    except Fault as fault:
+        raise _bad(path, str(fault)) from None
     text, depth, aliases = decode(data), 0, 0
     try:
         for event in yaml.parse(text, yaml.SafeLoader):
@@ -54,8 +55,8 @@ def _document(path: Path) -> object:
 
 def _joined(base: Path, typed: str) -> Path:
     """A file written on Windows is often read from WSL or a container."""
-    typed = os.path.expandvars(os.path.expanduser(typed.strip().replace("\0", "")))
-    return Path(os.path.normpath(base / typed.replace("\\", "/")))
+    typed = os.path.expandvars(typed.strip().replace("\0", ""))
+    return Path(os.path.normpath(base / typed_path(typed, folder=str(base), new=True)))
 
 
 def read_extra_paths(path: Path) -> list[Extra]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..core.errors import InputError
+from ..core.paths import typed_path
 from ..core.text import clean
 from ..schema.common import Notice
 from . import extra_paths
@@ -81,7 +82,7 @@ def _holds_models(folder: Path) -> bool:
 
 
 def _nearby(near: str | None) -> Path | None:
-    starts = [Path(os.path.abspath(os.path.expanduser(near)))] if near else []
+    starts = [Path(os.path.abspath(typed_path(near)))] if near else []
     for start in (*starts, Path(os.path.abspath("."))):
         for folder in (start, *start.parents)[:_MOST_ABOVE]:
             if (models := _models_under(folder)) and _holds_models(models):
@@ -212,7 +213,7 @@ def open_folders(
     """
     folders = Folders()
     for typed in models_dirs:
-        given = Path(os.path.abspath(os.path.expanduser(typed.replace("\0", "?"))))
+        given = Path(os.path.abspath(typed_path(typed.replace("\0", "?"))))
         if not typed.strip() or not os.path.isdir(given):
             raise InputError(
                 "no-models-folder",
@@ -226,7 +227,7 @@ def open_folders(
         folders.add_models(nearby)
         message = f"Models are looked for in {nearby}. --models-dir names another folder."
         folders.note("models-folder-found", message, warning=False)
-    named = [Path(os.path.abspath(os.path.expanduser(typed))) for typed in extra_model_paths]
+    named = [Path(os.path.abspath(typed_path(typed))) for typed in extra_model_paths]
     beside = (models.parent / extra_paths.NAME for models in folders.models_dirs)
     for file in dict.fromkeys((*filter(os.path.isfile, beside), *named)):
         try:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..core.paths import typed_path
 from ..schema.weights import Role, Weights
 from ..schema.workflows import Stage, StageKind, Use
 from . import budgets
@@ -40,7 +41,7 @@ def parts_of(read: Sequence[Weights], machine: Machine) -> list[Part]:
     merges = any("diffusion" in _roles(weights) for weights in read)
     for name, (source, weights) in zip(short, every.items(), strict=True):
         name = name if short.count(name) == 1 else source
-        roles, local = _roles(weights), os.path.exists(os.path.expanduser(source))
+        roles, local = _roles(weights), os.path.exists(typed_path(source))
         file = File(
             name=name,
             folder="checkpoints" if roles[1:] else _FOLDERS.get(roles[0]),

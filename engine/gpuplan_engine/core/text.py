@@ -5,6 +5,7 @@ import re
 import unicodedata
 
 _MARKS = (
+    (codecs.BOM_UTF8, "utf-8-sig"),
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
@@ -30,9 +31,11 @@ def no_formula(cell: str) -> str:
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark; else Windows-1252."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data[:2]:
+    """What a byte order mark says; with none, UTF-8 or UTF-16, else Windows-1252."""
+    if marked := next((name for mark, name in _MARKS if data.startswith(mark)), None):
+        return data.decode(marked, "replace")  # a log may be cut in the middle of a character
+    encoding = "utf-8"
+    if b"\0" in data[:2]:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
     try:
         return data.decode(encoding)

@@ -1,12 +1,13 @@
 """Checks a dry run's request once, where it enters, and finds its script."""
 
-import codecs
 import math
 import os
 
 import msgspec
 
 from ..core.errors import InputError
+from ..core.paths import typed_path
+from ..core.reading import refuse_wide_script
 from ..schema.common import Notice
 from ..schema.dry_run import DryRunRequest
 
@@ -32,24 +33,18 @@ def _typed(request: DryRunRequest) -> DryRunRequest:
         raise _bad(f"The request is not valid: {error}.", "See docs/dry-run.md.") from error
 
 
-def _unquoted(path: str) -> str:
-    path = path.strip()
-    quoted = len(path) > 1 and path[0] == path[-1] and path[0] in "'\""
-    return os.path.expanduser(path[1:-1] if quoted else path)
-
-
 def names_script(name: object) -> bool:
     """As against `file.py:Net`, and a model's folder."""
-    if not (isinstance(name, str) and (path := _unquoted(name)).lower().endswith(".py")):
+    if not (isinstance(name, str) and (path := typed_path(name)).lower().endswith(".py")):
         return False
     return not os.path.isdir(path)
 
 
 def _script(typed: str, folder: str) -> str:
     """As it will stand in `sys.argv`."""
-    script = typed if os.path.isfile(os.path.join(folder, typed)) else _unquoted(typed)
+    script = typed_path(typed, folder=folder)
     path, name_one = os.path.join(folder, script), "Name the Python file that starts training."
-    if not script:
+    if not script.strip():
         raise _bad("No script was given.", name_one)
     if script.lower().endswith(".ipynb"):
         hint = "Export it first: jupyter nbconvert --to script NOTEBOOK."
@@ -69,10 +64,7 @@ def _script(typed: str, folder: str) -> str:
     if os.path.getsize(path) > MOST_SCRIPT_BYTES:
         message = f"{script} is over the limit of {MOST_SCRIPT_BYTES >> 20} MiB for a script."
         raise InputError("bad-script", message, name_one)
-    with open(path, "rb") as file:
-        if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            message = f"{script} is saved as UTF-16, which Python cannot run."
-            raise InputError("bad-script", message, "Save it as UTF-8.")
+    refuse_wide_script(path, script)
     return script
 
 
@@ -91,7 +83,7 @@ def checked(request: DryRunRequest) -> tuple[DryRunRequest, list[Notice]]:
         raise _bad("--budget must be above 0.", "Give a size such as 16GB.")
     if request.ci and request.gpu is None and request.budget_bytes is None:
         raise _bad("--ci has nothing to check against.", "Add --gpu or --budget.")
-    folder = os.path.abspath(os.path.expanduser(request.folder or "."))
+    folder = os.path.abspath(typed_path(request.folder or "."))
     if not os.path.isdir(folder):
         raise InputError("not-found", f"There is no folder {folder}.", "Name one to run in.")
     steps, notices = request.steps, []

@@ -2,7 +2,9 @@
 
 import statistics
 from collections import Counter, defaultdict
+from pathlib import Path
 
+from ..core.paths import typed_path
 from ..core.text import clean
 from ..schema.common import Notice
 from ..schema.learning import DatasetReport, DatasetRequest, Row, RuleSummary
@@ -12,7 +14,7 @@ from .rows import device_key, distinct, from_history
 
 
 def _from_file(name: str) -> tuple[list[Row], list[Notice]]:
-    path = files.typed_path(name)
+    path = Path(typed_path(name))
     document = files.read_json(path, "bad-dataset", files.HINT)
     if isinstance(document, dict) and document.get("format") == files.FORMAT:
         return files.dataset_rows(document, path), []

@@ -9,21 +9,13 @@ from typing import Any
 import msgspec
 
 from ..core.errors import InputError
-from ..core.text import decode
+from ..core.reading import Fault, parse_json, read_limited, unreadable
 from ..core.units import MIB
 from ..schema.learning import Row
-from ..sources.blobs import unreadable
 
 FORMAT, VERSION = "gpuplan.dataset", 1
 LARGEST_BYTES = 32 * MIB
 HINT = "Name what `gpuplan dataset collect -o` wrote, or gpuboost's pairs.json."
-
-
-def typed_path(text: str) -> Path:
-    """With or without the quotes that Windows' "Copy as path" adds."""
-    if len(text) > 2 and text[0] == text[-1] in "\"'" and not os.path.lexists(text):
-        text = text[1:-1]
-    return Path(os.path.expanduser(text))
 
 
 def read_bytes(path: Path, largest: int, hint: str) -> bytes:
@@ -31,24 +23,18 @@ def read_bytes(path: Path, largest: int, hint: str) -> bytes:
         what = "is not a regular file" if os.path.exists(path) else "does not exist"
         raise InputError("no-such-file", f"{path} {what}.", hint)
     try:
-        with path.open("rb") as file:
-            data = file.read(largest + 1)
+        return read_limited(path, largest)
     except OSError as error:
-        raise unreadable(str(path), error) from error
-    if len(data) > largest:
-        raise InputError("too-large", f"{path} is larger than {largest // MIB} MiB.", hint)
-    return data
+        raise unreadable(path, error) from error
+    except Fault as fault:
+        raise InputError("too-large", f"{path} {fault}.", hint) from None
 
 
 def read_json(path: Path, code: str, hint: str) -> Any:
-    text = decode(read_bytes(path, LARGEST_BYTES, hint))
     try:
-        return json.loads(text)
-    except RecursionError:
-        why = "nests too deeply"
-    except ValueError as error:
-        why = f"is not valid JSON: {error}" if text.strip() else "is empty"
-    raise InputError(code, f"{path} {why}.", hint)
+        return parse_json(read_bytes(path, LARGEST_BYTES, hint))
+    except Fault as fault:
+        raise InputError(code, f"{path} {fault}.", hint) from None
 
 
 def check_version(document: dict[str, Any], path: Path, code: str, newest: int) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from ..core.errors import InputError
+from ..core.paths import typed_path
 from ..core.text import clean
 from ..measuring import results
 from ..schema.common import Notice
@@ -79,7 +80,7 @@ def _row(item: Any, folder: Path) -> tuple[Row, int]:
     paths = [p.replace("\\", "/") for p in (pair.baseline_json_path, pair.optimized_json_path)]
     if not all(paths):
         raise _unusable("A path is empty.")
-    before, after = (results.read(folder / Path(path).expanduser()) for path in paths)
+    before, after = (results.read(folder / typed_path(path, folder=str(folder))) for path in paths)
     device, measured, given = _device(pair, before, after), _speed(before, after), pair.features
     kept = {n: v for n, v in numbers(given or {}).items() if not _ANSWER.fullmatch(n)}
     edits = [f"gpuboost:{n.removeprefix(_EDIT)}" for n in kept if n.startswith(_EDIT) and kept[n]]

@@ -8,10 +8,11 @@ import tempfile
 from pathlib import Path
 
 from ..core.errors import InputError
+from ..core.paths import typed_path
 from ..core.text import clean
 from ..schema.common import Notice
 from ..store.paths import data_folder
-from . import artifacts, files
+from . import artifacts
 from .rows import device_key
 from .training import Model
 
@@ -67,7 +68,7 @@ def find(name: str) -> Path:
     """A saved model's name, a model's folder, or either file in it."""
     if name in names():
         return folder() / name
-    path = files.typed_path(name).absolute()
+    path = Path(typed_path(name)).absolute()
     if path.name in (artifacts.MANIFEST, artifacts.WEIGHTS) and os.path.isfile(path):
         return path.parent
     if name and os.path.isdir(path):

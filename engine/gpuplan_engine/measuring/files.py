@@ -1,6 +1,5 @@
 """The series in a saved result: ours, and gpuboost's three shapes."""
 
-import json
 import math
 import os
 import re
@@ -12,7 +11,9 @@ from typing import Any, Literal
 import msgspec
 
 from ..core.errors import InputError
-from ..core.text import clean, decode
+from ..core.paths import typed_path
+from ..core.reading import Fault, parse_json, read_limited, unreadable
+from ..core.text import clean
 from ..core.units import MIB
 from ..schema.common import Notice
 from ..schema.measuring import Measurement, Series, conditions_of
@@ -47,21 +48,11 @@ def _json(path: Path) -> Any:
     try:
         if not path.is_file():
             raise InputError("no-such-result", f"{path} is no file.", _HINT)
-        with path.open("rb") as file:
-            data = file.read(LARGEST_BYTES + 1)
+        return parse_json(read_limited(path, LARGEST_BYTES))
     except OSError as error:
-        message = f"{path} cannot be read: {error.strerror}."
-        raise InputError("unreadable", message, "Check its permissions.") from error
-    if len(data) > LARGEST_BYTES:
-        raise _bad(path, f"is larger than {LARGEST_BYTES // MIB} MiB.")
-    if not (text := decode(data)).strip():
-        raise _bad(path, "is empty.")
-    try:
-        return json.loads(text)
-    except RecursionError:
-        raise _bad(path, "nests too deeply.") from None
-    except ValueError as error:
-        raise _bad(path, f"is not valid JSON: {error}.") from None
+        raise unreadable(path, error) from error
+    except Fault as fault:
+        raise _bad(path, f"{fault}.") from None
 
 
 def _looks_like_one(data: Any) -> bool:
@@ -75,7 +66,7 @@ def _looks_like_one(data: Any) -> bool:
 def kind_of(path: str | Path) -> Literal["result", "card"] | None:
     """What a file means to be, sound or not. None for anything else."""
     try:
-        data = _json(Path(os.path.expanduser(path)))
+        data = _json(Path(typed_path(path)))
     except (InputError, ValueError):
         return None
     if _looks_like_one(data):
@@ -219,7 +210,7 @@ def _file(path: Path) -> Saved:
 
 def read(path: str | os.PathLike[str]) -> Saved:
     """A file, or a folder in which each .json file is a run. Raises `InputError`."""
-    place = Path(os.path.expanduser(path))
+    place = Path(typed_path(path))
     if not os.path.isdir(place):
         return _file(place)
     files = sorted(place.glob("*.[jJ][sS][oO][nN]"))

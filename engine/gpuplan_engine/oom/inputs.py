@@ -5,6 +5,7 @@ import re
 from typing import BinaryIO
 
 from ..core.errors import InputError
+from ..core.paths import typed_path
 from ..core.text import decode
 from ..core.units import MIB
 from ..schema.oom import OomRequest
@@ -16,11 +17,10 @@ _PATH_LIKE = re.compile(r"[/\\]|\.\w{1,5}$")
 
 def request_for(given: str) -> OomRequest:
     """What someone typed or pasted is a path if it names a file, or is one word that looks so."""
-    name = given.strip().strip("'\"")
-    if 0 < len(name) <= _LONGEST_PATH and name.isprintable():
-        path = os.path.expanduser(name)
-        if os.path.exists(path) or (" " not in name and _PATH_LIKE.search(name)):
-            return OomRequest(path=path)
+    path = typed_path(given) if len(given) <= _LONGEST_PATH else ""
+    looks_so = " " not in path and _PATH_LIKE.search(path)
+    if path.isprintable() and (looks_so or os.path.exists(path)):
+        return OomRequest(path=path)
     return OomRequest(text=given)
 
 
@@ -49,7 +49,7 @@ def text_of(request: OomRequest) -> str:
             "The request needs either text or a path.",
             "Give the message as a string in `text`, or a log file in `path`.",
         )
-    path = os.fspath(request.path)
+    path = typed_path(request.path)
     try:
         with open(path, "rb") as file:
             return read_stream(file, path)

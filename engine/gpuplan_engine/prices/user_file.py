@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ..catalog.gpus import find_gpu
 from ..core.errors import InputError
+from ..core.paths import typed_path
 from ..core.text import clean
 from ..core.units import GIB, format_size
 from ..schema.common import Notice
@@ -177,19 +178,11 @@ class _Reader:
         )
 
 
-def _path(typed: str) -> Path:
-    """Takes `~`, and the quotation marks of a path that was copied from a file manager."""
-    if not os.path.lexists(typed):
-        typed = typed.strip()
-        if len(typed) > 1 and typed[0] == typed[-1] and typed[0] in "\"'":
-            typed = typed[1:-1]
-    return Path(os.path.expanduser(typed))
-
-
 def read(files: tuple[str, ...], today: datetime.date) -> PriceBook:
     """The standing file if there is one, then `files`. Raises `InputError`."""
     standing = [standing_path()] if os.path.lexists(standing_path()) else []
-    paths = {os.path.normcase(os.path.abspath(p)): p for p in (*standing, *map(_path, files))}
+    named = [Path(typed_path(file)) for file in files]
+    paths = {os.path.normcase(os.path.abspath(p)): p for p in (*standing, *named)}
     reader = _Reader(today)
     rows: list[Row] = []
     for table in map(sheet.read, paths.values()):

@@ -1,13 +1,13 @@
 """vramsuite's workflow profiles, stored as ours with the inputs that they are matched on."""
 
 import datetime
-import os
 from pathlib import Path
 from typing import Any
 
 from ..cards.documents import NotJson, read_json
 from ..cards.reading import WORKFLOW_PROFILE, schema_of
 from ..core.errors import InputError
+from ..core.paths import typed_path
 from ..core.text import clean
 from ..core.units import MIB
 from ..schema.common import Notice
@@ -150,7 +150,7 @@ def _read(path: Path) -> tuple[Profile, list[str], list[Notice]]:
 
 
 def _files(given: str) -> tuple[Path, list[Path]]:
-    path = Path(os.path.expanduser(given))
+    path = Path(typed_path(given))
     try:
         if given and path.is_file():
             return path, [path]

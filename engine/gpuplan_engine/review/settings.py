@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.errors import InputError
+from ..core.reading import Fault, read_limited
 from ..core.text import decode
 from . import selecting
 from .rules import RULES
@@ -68,12 +69,11 @@ def _refused(file: str, words: str, hint: str = "Mend it, and try again.") -> In
 
 def _table(file: str) -> Any:
     try:
-        with open(file, "rb") as stream:
-            data = stream.read(_MOST + 1)
+        data = read_limited(file, _MOST)
     except OSError as error:
         raise _refused(file, f"it cannot be read ({error.strerror})") from None
-    if len(data) > _MOST:
-        raise _refused(file, "it is over the limit of 1 MiB")
+    except Fault:
+        raise _refused(file, "it is over the limit of 1 MiB") from None
     if "gpuplan" not in (text := decode(data)):
         return None
     import tomllib

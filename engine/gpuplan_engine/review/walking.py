@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..core.cancel import CancelToken
 from ..core.errors import InputError
+from ..core.paths import typed_path
 from ..schema.review import LeftOut
 from . import documents
 from .settings import Finder, Settings
@@ -124,8 +125,6 @@ class Walk:
             waiting += reversed(below)
 
     def _named(self, path: str) -> Iterator[Target]:
-        if path.startswith("~") and not os.path.lexists(path):
-            path = os.path.expanduser(path)
         if os.path.isdir(path):
             yield from self._folder(path)
         elif os.path.lexists(path):
@@ -139,7 +138,7 @@ class Walk:
         """Each file once. One that is named is read whatever its name or folder."""
         found: dict[str, Target] = {}
         for path in paths:
-            for target in self._named(path):
+            for target in self._named(typed_path(path)):
                 first = found.setdefault(target.real, target)
                 if first is not target and os.path.islink(first.path):
                     found[target.real], first, target = target, target, first

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..core.errors import InputError
+from ..core.paths import typed_path
 from ..core.text import clean
 from ..schema.serving import KvCacheRequest
 from ..schema.trace import Source
@@ -42,7 +43,7 @@ def _stamps(path: Path) -> tuple[tuple[int, int], ...]:
 def _from_name(name: str, request: KvCacheRequest) -> Model:
     if path := find_gguf(name):
         return _gguf(path.absolute(), name, _stamps(path))
-    if os.path.exists(os.path.expanduser(name)) or name.startswith("example:"):
+    if os.path.exists(typed_path(name)) or name.startswith("example:"):
         source = locate(name, hub_cache())
     elif not is_hub_model(name):
         raise InputError(

@@ -1,6 +1,5 @@
 """Files that are read in pieces, and folders of them: the same on a disk and on the hub."""
 
-import json
 import os
 import stat
 from collections.abc import Callable, Sequence
@@ -9,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from ..core.cancel import CancelToken
 from ..core.errors import InputError
-from ..core.text import decode
+from ..core.reading import Fault, parse_json, unreadable
 from ..core.units import KIB, MIB, format_size
 
 AGAIN = "Download or convert it again."
@@ -43,11 +42,6 @@ class Shelf(Protocol):
         """None if there is no such file."""
 
     def each(self, read: Callable[[str], Result], names: Sequence[str]) -> list[Result]: ...
-
-
-def unreadable(name: str, error: OSError) -> InputError:
-    message = f"{name} cannot be read: {error.strerror}."
-    return InputError("unreadable", message, "Check the path and its permissions.")
 
 
 class LocalBlob:
@@ -178,13 +172,9 @@ def read_object(blob: Blob) -> dict[str, Any]:
     if blob.size > LARGEST_JSON_BYTES:
         raise refuse(f"is over {format_size(LARGEST_JSON_BYTES)}, too large for an index")
     try:
-        found = json.loads(text := decode(blob.read(0, blob.size)))
-    except RecursionError:
-        raise refuse("is nested too deep") from None
-    except ValueError as error:
-        if text.startswith("version https://git-lfs"):
-            raise refuse("is a Git LFS pointer") from error
-        raise refuse(f"is not valid JSON: {error}" if text.strip() else "is empty") from error
+        found = parse_json(blob.read(0, blob.size))
+    except Fault as fault:
+        raise refuse(str(fault)) from None
     if not isinstance(found, dict):
         raise refuse("holds no JSON object")
     return found

@@ -1,12 +1,11 @@
 """Reads a model's config.json, however it was saved, within limits on size and nesting."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import InputError
-from ..core.text import decode
+from ..core.reading import Fault, TooLarge, parse_json, read_limited
 from ..core.units import MIB
 
 LARGEST_CONFIG_BYTES = 8 * MIB
@@ -22,23 +21,16 @@ def read_config(path: Path, shown_as: str) -> dict[str, Any]:
         return InputError("bad-config", f"{shown_as} {problem}.", hint)
 
     try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_CONFIG_BYTES + 1)
+        data = read_limited(path, LARGEST_CONFIG_BYTES)
+        config = parse_json(data, DEEPEST_NESTING, object_hook=_restore_floats)
     except OSError as error:
         raise refuse(f"cannot be read: {error.strerror}") from error
-    if len(data) > LARGEST_CONFIG_BYTES:
-        raise refuse(f"is over {LARGEST_CONFIG_BYTES // MIB} MiB, too large for a config")
-    too_deep = f"is nested more than {DEEPEST_NESTING} deep"
-    try:
-        config = json.loads(decode(data), object_hook=_restore_floats)
-    except RecursionError:
-        raise refuse(too_deep) from None
-    except ValueError as error:
-        raise refuse(f"is not valid JSON: {error}" if data.strip() else "is empty") from error
+    except TooLarge as fault:
+        raise refuse(f"{fault}, too large for a config") from None
+    except Fault as fault:
+        raise refuse(str(fault)) from None
     if not isinstance(config, dict):
         raise refuse("holds no JSON object")
-    if _depth(config) > DEEPEST_NESTING:
-        raise refuse(too_deep)
     if "_class_name" in config or "_diffusers_version" in config:
         raise refuse(
             "is a diffusers config, whose inputs are not known",
@@ -61,14 +53,6 @@ def read_config(path: Path, shown_as: str) -> dict[str, Any]:
 def _restore_floats(entry: dict[str, Any]) -> Any:
     """transformers writes infinity and NaN as {"__float__": "Infinity"}."""
     return float(str(entry["__float__"])) if list(entry) == ["__float__"] else entry
-
-
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [v for v in level if isinstance(v, dict | list)]:
-        depth += 1
-        level = [item for v in level for item in (v.values() if isinstance(v, dict) else v)]
-    return depth
 
 
 def _wrong_field(config: dict[str, Any]) -> str | None:

@@ -15,6 +15,7 @@ from typing import TypeAlias
 import msgspec
 
 from ..core.errors import InputError
+from ..core.paths import typed_path
 from ..core.units import GIB, MIB, format_size
 from .blobs import AGAIN, Blob, LocalBlob, LocalShelf, Shelf, Stream
 from .ggml import GGML_TYPES as GGML_TYPES
@@ -286,7 +287,7 @@ def read_gguf(path: Path, shown_as: str) -> Gguf:
 def find_gguf(typed: str) -> Path | None:
     """The GGUF file that a model's name means, if it means one: a file known by its suffix or its
     first bytes, or the only model in a folder that has no config.json."""
-    path = Path(os.path.expanduser(typed))
+    path = Path(typed_path(typed))
     if os.path.isdir(path):
         return None if os.path.exists(path / "config.json") else _only_model(path, typed)
     if not os.path.isfile(path):

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import InputError
+from ..core.paths import typed_path
+from ..core.reading import refuse_wide_script
 from ..core.text import decode
 from ..schema.trace import Source
 from . import hub, live
@@ -29,7 +31,7 @@ def is_hub_model(model: str) -> bool:
     """Whether `locate` would ask the hub."""
     hub_id = _hub_id(model)
     named_like_a_file = hub_id.lower().endswith((".json", ".py", *_WEIGHTS))
-    local = os.path.exists(os.path.expanduser(model))
+    local = os.path.exists(typed_path(model))
     return bool(_HUB_ID.fullmatch(hub_id)) and not (named_like_a_file or local)
 
 
@@ -38,11 +40,11 @@ def locate(model: object, hub_cache: Path | None) -> Source:
         return live.describe(model)
     if model in EXAMPLES:
         return Source(kind="transformers", location=model, config=EXAMPLES[model])
-    path = os.path.expanduser(model)
+    path = typed_path(model)
     if os.path.exists(path):
         return _local(Path(path), model)
     hub_id = _hub_id(model)
-    if ":" in hub_id and not re.fullmatch(r"[A-Za-z]:[\\/][^:]*", model):
+    if ":" in hub_id and not re.fullmatch(r"[A-Za-z]:[\\/][^:]*", path):
         return _in_python(*path.rsplit(":", 1))
     if not is_hub_model(model):
         raise InputError(
@@ -93,10 +95,11 @@ def _in_python(where: str, name: str) -> Source:
             "model-not-found", f"There is no example {name}.", f"Try {', '.join(EXAMPLES)}."
         )
     if re.fullmatch(_NAME, name):
-        if where.lower().endswith(".py"):
-            if not os.path.isfile(where):
-                raise InputError("model-not-found", f"There is no file {where}.", "Check the path.")
-            return Source(kind="file", location=os.path.abspath(where), name=name)
+        if (file := typed_path(where)).lower().endswith(".py"):
+            if not os.path.isfile(file):
+                raise InputError("model-not-found", f"There is no file {file}.", "Check the path.")
+            refuse_wide_script(file, file)
+            return Source(kind="file", location=os.path.abspath(file), name=name)
         if re.fullmatch(_NAME, where):
             return Source(kind="module", location=where, name=name)
     raise InputError(
@@ -110,7 +113,7 @@ def suggestions(typed: str, hub_cache: Path | None) -> list[str]:
     """Names to complete: examples, downloaded and popular models, and nearby configs."""
     file, colon, _ = typed.partition(".py:")
     if colon:
-        return [f"{file}.py:{name}" for name in _definitions(Path(f"{file}.py"))]
+        return [f"{file}.py:{name}" for name in _definitions(Path(typed_path(f"{file}.py")))]
     shared = Path(os.environ.get("HF_HOME") or "~/.cache/huggingface").expanduser() / "hub"
     caches = [
         str(cache) for cache in (hub_cache, os.environ.get("HF_HUB_CACHE") or shared) if cache

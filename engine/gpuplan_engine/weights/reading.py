@@ -10,6 +10,7 @@ import msgspec
 
 from ..core.cancel import CancelToken
 from ..core.errors import GpuplanError, InputError, MissingError
+from ..core.paths import typed_path
 from ..core.text import clean
 from ..core.units import KIB
 from ..schema.common import Notice
@@ -143,10 +144,7 @@ def _from_hub(source: str, link: HubLink, cancel: CancelToken | None) -> Weights
 
 
 def _local(source: str) -> str | None:
-    """As typed, or as a file manager or another system writes the same path."""
-    tidied = source.strip().strip("\"'")
-    spellings = map(os.path.expanduser, (source, tidied, tidied.replace("\\", "/")))
-    return next((path for path in spellings if os.path.lexists(path)), None)
+    return path if os.path.lexists(path := typed_path(source)) else None
 
 
 def _linked(source: str) -> HubLink | None:

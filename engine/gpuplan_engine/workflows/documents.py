@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ..core.errors import InputError
+from ..core.reading import slip
 from ..core.text import decode
 from .graph import is_prompt
 from .saved import Saved
@@ -47,9 +48,12 @@ def _not_json(text: str, error: ValueError) -> InputError:
         return not_a_workflow("it is neither JSON nor a PNG, WebP, MP4 or WebM file")
     if not isinstance(error, json.JSONDecodeError):
         return broken("Its JSON holds a number that is too long to read.")
-    if error.pos >= len(text.rstrip()) - 5 or error.msg.startswith("Unterminated"):
+    at_end = error.pos >= len(text.rstrip()) - 5 and not slip(error)
+    if at_end or error.msg.startswith("Unterminated"):
         return broken("Its JSON is cut short.")
-    return broken(f"Its JSON is not valid at line {error.lineno}: {error.msg.lower()}.")
+    return broken(
+        f"Its JSON is not valid at line {error.lineno}: {error.msg.lower()}{slip(error)}."
+    )
 
 
 def _loads(text: str) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from ..core.cancel import CancelToken
 from ..core.errors import InputError
+from ..core.paths import typed_path
 from ..core.text import clean
 from ..schema.common import Notice, OnProgress, Progress
 from ..schema.workflows import Workflow, WorkflowsReport
@@ -68,7 +69,7 @@ def read_all(
     workflows: list[Workflow] = []
     skipped: list[tuple[str, InputError]] = []
     for typed in dict.fromkeys(paths):
-        if not os.path.isdir(top := os.path.expanduser(typed)):
+        if not os.path.isdir(top := typed_path(typed)):
             workflows.append(read_workflow(typed))
             continue
         for number, (path, problem) in enumerate(list(_files(top))):

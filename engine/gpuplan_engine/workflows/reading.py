@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 from msgspec.structs import replace
 
 from ..core.errors import InputError
+from ..core.paths import typed_path
 from ..core.text import decode
 from ..schema.common import Notice
 from ..schema.workflows import Workflow
@@ -76,7 +77,7 @@ def read_unnamed(path: str) -> Workflow:
     """As `read_workflow`, with errors that do not name the file."""
     notices: list[Notice] = []
     try:
-        found = _load(os.path.expanduser(path), notices)
+        found = _load(typed_path(path), notices)
     except (FileNotFoundError, NotADirectoryError, ValueError) as error:
         raise InputError("no-such-file", "There is no such file.", "Check the path.") from error
     except OSError as error:
@@ -116,7 +117,7 @@ def from_prompt(prompt: dict[str, Any], path: str) -> Workflow:
 def names_workflow(path: str) -> bool:
     """Whether the file is one to try: any picture or video, or JSON that starts like a workflow."""
     try:
-        if not os.path.isfile(path := os.path.expanduser(path)):
+        if not os.path.isfile(path := typed_path(path)):
             return False
         with open(path, "rb") as file:
             head = file.read(_SNIFFED_BYTES)

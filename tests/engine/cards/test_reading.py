@@ -104,7 +104,7 @@ def test_a_card_reads_the_same_however_it_was_saved(encoding):
         ('{\n"schema": ', "line 2"),
         ('{"a": NaN}', "not a number"),
         ('{"a": 1, "a": 2}', "two values"),
-        ("[" * 10**5, "levels deep"),
+        ("[" * 10**5, "32 deep"),
         (" " * (5 * MIB), "4 MiB"),
         ("[]", "JSON object"),
     ],

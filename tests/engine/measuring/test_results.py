@@ -135,7 +135,7 @@ def test_a_comparison_and_an_export_are_read_as_their_after_side():
     [
         ("", "empty"),
         ("{", "not valid JSON"),
-        ("[" * 100_000, "deeply"),
+        ("[" * 100_000, "too deep"),
         ("[1]", "not a benchmark"),
         ('{"results": [{"metrics": 3}]}', "metrics"),
         (json.dumps(workload(float("nan"))), "not a finite number"),
