@@ -1,8 +1,11 @@
 """Text output: answers on stdout; progress and errors on stderr."""
 
-from collections.abc import Callable
+import errno
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from rich.console import Console, RenderableType
+from rich.segment import Segment
 from rich.text import Text
 
 from gpuplan_engine.core.errors import GpuplanError
@@ -10,6 +13,8 @@ from gpuplan_engine.schema.common import Progress, Verbatim
 
 from .blocks import notice_label
 from .look import BAD, Look
+from .palette import in_sixteen
+from .plain import escaped, locale_lacks_unicode, terminal_lacks_unicode
 
 WIDEST = 100
 
@@ -116,44 +121,83 @@ class _Console(Console):
         raise BrokenPipeError  # Rich would exit with 1
 
 
+@contextmanager
+def _terminal_may_leave() -> Iterator[None]:
+    """A terminal that has gone counts as a reader that has left."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        raise BrokenPipeError from error
+
+
 class Terminal:
-    def __init__(self) -> None:
+    def __init__(self, *, ascii_only: bool = False) -> None:
+        """A locale that is not UTF-8 also means ASCII. A patch or a file is never altered."""
         self._out = _Console(highlight=False)
         self._out.width = min(self._out.width, WIDEST)
-        self._err = Console(stderr=True, highlight=False, soft_wrap=True)
+        self._err = _Console(stderr=True, highlight=False, soft_wrap=True)
         self._status = ""
+        lacking = terminal_lacks_unicode if self._out.is_terminal else locale_lacks_unicode
+        self._ascii = ascii_only or lacking()
 
     def _set_status(self, words: str) -> None:
         if self._err.file.isatty() and words != self._status:
-            self._err.file.write(f"\r{words.ljust(len(self._status))}\r")
-            self._err.file.flush()
+            with suppress(OSError):  # the work goes on without its terminal, as under nohup
+                self._err.file.write(f"\r{words.ljust(len(self._status))}\r")
+                self._err.file.flush()
             self._status = words
 
     def show_progress(self, progress: Progress) -> None:
-        self._set_status(progress_words(progress)[: self._err.width - 1])
+        self._set_status(self._spelled(progress_words(progress))[: self._err.width - 1])
 
+    @_terminal_may_leave()
     def show_error(self, error: GpuplanError) -> None:
         self._set_status("")
-        self._err.print(Text.assemble(("Error: ", f"bold {BAD}"), error.message, "\n", error.hint))
+        self._say(Text.assemble(("Error: ", f"bold {BAD}"), error.message, "\n", error.hint))
 
+    @_terminal_may_leave()
     def show(self, report: object, *, details: bool) -> None:
         self._set_status("")
         out = self._out
         look = Look(
             colour=bool(out.color_system) and not out.no_color,
-            unicode=out.encoding.startswith("utf"),
+            unicode=out.encoding.startswith("utf") and not self._ascii,
         )
         if isinstance(report, Verbatim):
             out.file.write(report.text)
             out.file.flush()
             for notice in report.notices:
-                self._err.print(Text.assemble(notice_label(notice), " ", notice.message))
+                self._say(Text.assemble(notice_label(notice), " ", notice.message))
         else:
             self._print(_drawer(report)(report, out.width, look, details=details))
 
+    def _spelled(self, text: str) -> str:
+        """Rich ends a cell that it has cut with an ellipsis, whatever the encoding."""
+        if not self._ascii:
+            return text
+        return escaped(text[:-1] + "~" if text.endswith("…") else text)
+
+    def _fitted(self, segments: Iterable[Segment], console: Console) -> Text:
+        """In the characters and the colours that the terminal has."""
+        few = console.color_system in ("standard", "windows") and not console.no_color
+        return Text.assemble(
+            *(
+                (self._spelled(text), in_sixteen(style) if style and few else style or "")
+                for text, style, _ in segments
+            )
+        )
+
+    def _say(self, words: Text) -> None:
+        self._err.print(self._fitted(words.render(self._err), self._err))
+
     def _print(self, renderable: RenderableType) -> None:
         """Without the spaces that pad a table's rows."""
-        for segments in self._out.render_lines(renderable, pad=False):
-            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        options = self._out.options.copy()
+        if self._ascii:
+            options.encoding = "ascii"  # for Rich's own boxes, rules and trees
+        for segments in self._out.render_lines(renderable, options, pad=False):
+            line = self._fitted(segments, self._out)
             line.rstrip()
             self._out.print(line, soft_wrap=True)
