@@ -110,6 +110,10 @@ def _drawer(report: object) -> Callable[..., RenderableType]:
             from . import learning
 
             return learning.whole
+        case "settings":
+            from . import settings
+
+            return settings.whole
         case _:
             from . import cards
 
