@@ -49,6 +49,18 @@ class _Commands(click.Group):
             f"There is no command '{cmd_name}'." + (f" Did you mean {near[0]}?" if near else "")
         )
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        from .spellings import INSTEAD, ours
+
+        if args[0] in INSTEAD and not ctx.resilient_parsing:
+            ctx.fail(f"There is no command '{args[0]}'. {INSTEAD[args[0]]}")
+        name, command, rest = super().resolve_command(ctx, args)
+        if name and command and not ctx.resilient_parsing:
+            rest = ours(name, command, rest)
+        return name, command, rest
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
         for task in TASKS:

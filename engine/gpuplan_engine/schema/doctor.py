@@ -63,7 +63,7 @@ class Stack(msgspec.Struct, frozen=True, kw_only=True):
 
     python: str
     python_version: str | None = None
-    origin: Literal["named", "active", "comfyui", "own"]
+    origin: Literal["named", "active", "comfyui", "own", "found"]
     examined: bool = True
     torch: Torch | None = None
     cudnn_version: str | None = None

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
@@ -105,7 +106,7 @@ def _code(error: sqlite3.Error) -> int:
 
 def _transact(file: Path, access: Access, work: Callable[[sqlite3.Connection], _T]) -> _T | None:
     _check_header(file)
-    uri = "file://" + file.as_uri().removeprefix("file:")  # No host, even for a network share.
+    uri = re.sub("^file://(?!/)", "file:////", file.as_uri())  # No host, even for a share.
     db = sqlite3.connect(f"{uri}?mode=rw", WAIT_SECONDS, isolation_level=None, uri=True)
     with contextlib.closing(db):
         db.text_factory = bytes  # Text that is not UTF-8 spoils its own row only.
