@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from textual import events
 from textual.app import ComposeResult, SystemCommand
@@ -10,20 +10,32 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container
 from textual.content import Content
 from textual.screen import Screen
-from textual.widgets import Footer, Static
+from textual.widgets import Static
 
 from gpuplan_engine.core.errors import InputError
 from gpuplan_engine.schema.settings import Settings
 
 from . import themes
+from .handing.handout import Handout, whatever_the_settings
 from .keys import described, key_rows
+from .memory.keeper import Keeper
 from .screens.dialogs import Confirm, Reader, key_table
 from .shared import Shared
 from .tabs.base import Tab
 from .tabs.registry import FIRST, FIRST_IN_DEMO, ORDER, TABS, Tabs
 from .terminal import TerminalApp
+from .widgets.footer import FittedFooter
+
+if TYPE_CHECKING:
+    from .handing.copying import Copier
 
 SMALLEST = (80, 24)
+_WITH_A_JOB = ("estimate", "plan", "review")
+_AFRESH = (
+    "Start afresh? The job, the GPU, the plan's filters, the reviewed\n"
+    "path and the theme are forgotten, and work on them is stopped.\n"
+    "Cards, measurements, runs and the history stay."
+)
 _NO_SETTINGS = Settings()
 
 
@@ -43,6 +55,14 @@ class Shell(TerminalApp):
         Binding(
             "H,f2", "history", "History", False, id="saved", tooltip="History of saved results"
         ),
+        Binding("Y", "copy_command", "Command", id="copy", tooltip="Copy this view as a command"),
+        Binding(
+            "W,ctrl+s",
+            "save_report",
+            "Report",
+            id="report",
+            tooltip="Save this view's report, as text or JSON",
+        ),
         Binding("question_mark,f1", "help", "Help", id="help"),
         Binding(
             "colon,ctrl+p",
@@ -54,6 +74,7 @@ class Shell(TerminalApp):
         Binding(
             "t", "next_theme", "Theme", False, id="theme", tooltip="Next theme: dark, light, ANSI"
         ),
+        Binding("ctrl+n", "afresh", "Start afresh: forget the job and the GPU", False, id="afresh"),
         Binding("ctrl+z", "suspend_process", "Suspend", False, id="suspend"),
         Binding("q", "quit", "Quit", id="quit"),
         Binding(
@@ -72,9 +93,12 @@ class Shell(TerminalApp):
         settings: Settings = _NO_SETTINGS,
         remember: bool = False,
     ) -> None:
-        super().__init__(ascii_only=ascii_only, theme=settings.theme)
+        """With `remember`, what was chosen is restored and kept, except in the demo."""
+        keeper = Keeper(on=remember and settings.remember and not demo)
+        super().__init__(ascii_only=ascii_only, theme=keeper.state.theme or settings.theme)
         self._tabs = {name: tabs[name] for name in ORDER if name in tabs}
-        self._current = (tab or settings.tab or (FIRST_IN_DEMO if demo else FIRST)).lower()
+        last = keeper.state.tab if keeper.state.tab in self._tabs else None
+        self._current = (tab or settings.tab or last or (FIRST_IN_DEMO if demo else FIRST)).lower()
         if self._current not in self._tabs:
             raise InputError(
                 "unknown-tab",
@@ -82,15 +106,27 @@ class Shell(TerminalApp):
                 f"Use --tab with: {', '.join(self._tabs)}.",
             )
         self._mounted: dict[str, Tab] = {}
-        self.shared = Shared(demo=demo, readonly=readonly)
+        self.shared = Shared(demo=demo, readonly=readonly, settings=settings, keeper=keeper)
+        self._copier: Copier | None = None
+        self._known_theme = self.theme
 
     def compose(self) -> ComposeResult:
         yield Static(id="tab-bar")
         yield Container(id="body")
-        yield Footer(show_command_palette=False, compact=True)
+        yield FittedFooter()
 
     async def on_mount(self) -> None:
+        self.shared.keeper.tell(
+            lambda notice: self.notify(notice.message, severity="warning", markup=False, timeout=20)
+        )
+        self._known_theme = self.theme
+        self.theme_changed_signal.subscribe(self, lambda _: self._keep_theme())
         await self.action_show(self._current)
+
+    def _keep_theme(self) -> None:
+        if self.theme != self._known_theme:
+            self._known_theme = self.theme
+            self.shared.keeper.keep(theme=self.theme)
 
     def on_resize(self, event: events.Resize) -> None:
         self.call_after_refresh(self._draw_tab_bar)
@@ -115,16 +151,24 @@ class Shell(TerminalApp):
         if name not in self._mounted:
             self._mounted[name] = self._tabs[name]()
             await self.query_one("#body").mount(self._mounted[name])
+        else:
+            self._mounted[name].catch_up()
         for other, tab in self._mounted.items():
             tab.display = other == name
         self._mounted[name].enter()
         self._draw_tab_bar()
+        self.shared.keeper.keep(tab=name)
 
     async def on_tab_open(self, message: Tab.Open) -> None:
         await self.action_show(message.tab)
         self._mounted[message.tab].take(message.settings)
 
+    def on_tab_measured(self) -> None:
+        self.shared.measurements += 1
+        self._mounted[self._current].catch_up()
+
     def on_unmount(self) -> None:
+        self.shared.keeper.wait()
         self.shared.session.close()
 
     async def action_step(self, by: int) -> None:
@@ -156,6 +200,55 @@ class Shell(TerminalApp):
 
     def action_help(self) -> None:
         self.push_screen(Reader("Keys", key_table(self.key_sections())))
+
+    def _handouts(self) -> list[Handout]:
+        found = self._mounted[self._current].handouts()
+        return [whatever_the_settings(each, self.shared.settings) for each in found]
+
+    def action_copy_command(self) -> None:
+        from .handing.copying import Copier
+
+        self._copier = self._copier or Copier(self)
+        try:
+            if handouts := self._handouts():
+                self._copier.copy(handouts)
+            else:
+                self.notify("There is nothing here to copy as a command yet.")
+        except InputError as error:
+            self.notify(str(error), severity="warning", markup=False)
+
+    def action_save_report(self) -> None:
+        from .handing.saving import save_report
+
+        try:
+            handouts = self._handouts()
+        except InputError as error:
+            self.notify(str(error), severity="warning", markup=False)
+            return
+        if handouts and all(each.report is not None for each in handouts):
+            save_report(self, handouts, unicode=self.look.unicode)
+        else:
+            self.notify("There is no finished answer here to save.")
+
+    def action_afresh(self) -> None:
+        if any(tab.at_stake for tab in self._mounted.values()):
+            self.notify("A file is being patched. Let that end first.", severity="warning")
+        else:
+            self.push_screen(Confirm(_AFRESH), self._start_afresh)
+
+    async def _start_afresh(self, agreed: bool | None) -> None:
+        if not agreed:
+            return
+        for name in _WITH_A_JOB:
+            if name in self._mounted:
+                await self._mounted[name].remove()
+                del self._mounted[name]
+        self.shared.keeper.forget()
+        self.shared.begin()
+        usual = self.shared.settings.theme
+        self._known_theme = usual if usual and usual in self.available_themes else themes.CYCLE[0]
+        self.theme = self._known_theme
+        await self.action_show(self._current)
 
     def action_history(self) -> None:
         from .screens.history import HistoryBrowser
@@ -192,3 +285,4 @@ class Shell(TerminalApp):
     def abandon(self) -> None:
         for tab in self._mounted.values():
             tab.abandon()
+        self.shared.keeper.wait()

@@ -80,7 +80,7 @@ class HistoryBrowser(ModalScreen[None]):
             id="history-compare",
             tooltip="Compare the two marked entries, or the marked one with this one",
         ),
-        Binding("slash", "search", "Filter", id="history-filter", tooltip="Filter by words"),
+        Binding("slash", "search", "Find", id="history-filter", tooltip="Find entries by words"),
         Binding(
             "a,enter", "details", "Details", id="history-details", tooltip="More or less detail"
         ),

@@ -79,7 +79,7 @@ def called(request: DryRunRequest) -> str:
 def command(request: DryRunRequest) -> str:
     """For a POSIX shell."""
     default = DryRunRequest(script="")
-    names = ("gpu", *(field.name for field in FIELDS[1:]))
+    names = ("gpu", *(field.name for field in FIELDS[1:]), "python")
     given = {n: getattr(request, n) for n in names if getattr(request, n) != getattr(default, n)}
     script = os.path.join(os.curdir, request.script) if request.script[0] == "-" else request.script
     theirs = ["--", *request.args] if request.args else []

@@ -5,6 +5,8 @@ from typing import Any
 from textual.message import Message
 from textual.widget import Widget
 
+from ..handing.handout import Handout
+
 
 class Tab(Widget):
     """Mounted on its first visit, and kept from then on."""
@@ -17,6 +19,9 @@ class Tab(Widget):
         def __init__(self, tab: str, settings: dict[str, Any]) -> None:
             super().__init__()
             self.tab, self.settings = tab, settings
+
+    class Measured(Message):
+        """A transfer test has ended, perhaps while another tab is shown."""
 
     @property
     def busy(self) -> bool:
@@ -37,6 +42,13 @@ class Tab(Widget):
 
     def take(self, settings: dict[str, Any]) -> None:
         """Use what another tab hands over."""
+
+    def handouts(self) -> list[Handout]:
+        """What is on screen, for `Y` and `W`. May raise `InputError` to say why there is none."""
+        return []
+
+    def catch_up(self) -> None:
+        """Follow what other tabs have changed in `Shared`. Called before each later `enter`."""
 
     def leave(self) -> None:
         """Another tab is shown."""

@@ -3,6 +3,7 @@
 from textual.widget import Widget
 
 
-def copy(widget: Widget, text: str) -> None:
+def copy(widget: Widget, text: str, *, shown: str | None = None) -> None:
+    """`shown` stands for a text that is on screen already."""
     widget.app.copy_to_clipboard(text)
-    widget.notify(text, title="Sent to the terminal's clipboard", markup=False)
+    widget.notify(shown or text, title="Sent to the terminal's clipboard", markup=False)

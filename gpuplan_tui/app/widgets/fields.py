@@ -86,11 +86,13 @@ class Choice(Widget, can_focus=True):
         return Text(self.value.ljust(self.size.width - 2) + arrows, no_wrap=True)
 
     def put(self, value: str) -> None:
-        self.value = value
+        self.value = clean(value)
         self.refresh()
 
     def action_step(self, by: int) -> None:
-        self.value = self._values[(self._values.index(self.value) + by) % len(self._values)]
+        """A restored value may be none of them."""
+        at = self._values.index(self.value) + by if self.value in self._values else 0
+        self.value = self._values[at % len(self._values)]
         self.refresh()
         self.post_message(self.Changed())
 

@@ -74,7 +74,11 @@ async def test_hand_over_copies_and_saves_but_never_overwrites():
         await pilot.press("slash", *"lambda", "enter", "h", "e", *"go.py", "enter", "y")
         assert "lambda" in pilot.app.clipboard and "go.py" in pilot.app.clipboard
         Path("plan.csv").write_text("mine")
-        await pilot.press("left", "left", "w", "enter", *"new.csv", "enter")
+        await pilot.press("left", "left", "w")
+        await shows(pilot, "plan-2.csv")
+        await pilot.press(*"plan.csv", "enter")
+        await shows(pilot, "exists")
+        await pilot.press("ctrl+u", *"new.csv", "enter")
         assert Path("plan.csv").read_text() == "mine"
         assert len(Path("new.csv").read_text().splitlines()) == 1 + len(tab.board.rows)
         await pilot.press("escape", "enter")

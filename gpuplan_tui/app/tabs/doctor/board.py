@@ -16,6 +16,7 @@ from gpuplan_engine.schema.doctor import DoctorReport, Finding
 from ....present.doctor import findings, gpus, machine, tests
 from ....present.look import Look
 from ...screens.dialogs import Reader
+from ...shared import shared_of
 from ...widgets.drawing import Drawing, look_of
 
 PANES = {
@@ -54,7 +55,8 @@ class ReportBoard(Vertical, can_focus=True):
         Binding("pageup", "move(-5)", "Up by five", False, id="findings-up"),
         Binding("home", f"move(-{_WHOLE})", "To the first", False, id="first-finding"),
         Binding("end", f"move({_WHOLE})", "To the last", False, id="last-finding"),
-        Binding("g", "next_gpu", "Choose the next GPU", False, id="next-doctor-gpu"),
+        Binding("g", "next_gpu(1)", "Next GPU", False, id="next-doctor-gpu"),
+        Binding("G", "next_gpu(-1)", "Previous GPU", False, id="previous-doctor-gpu"),
         Binding("enter,space", "read", "All about this finding or GPU", False, id="read-finding"),
     ]
     DEFAULT_CSS = """
@@ -118,7 +120,17 @@ class ReportBoard(Vertical, can_focus=True):
         keys = [(same[0].code, same[0].gpu) for same in self._groups]
         self._finding = next((place for place, key in enumerate(keys) if key == held), 0)
         self._gpu = self._gpu if self._gpu < len(report.gpus) else 0
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        if self.report and (chosen := shared_of(self).chosen(self.report.gpus)):
+            self._gpu = self.report.gpus.index(chosen)
         self._redraw()
+
+    def _choose(self, place: int) -> None:
+        if self.report and place != self._gpu:
+            self._gpu = place
+            shared_of(self).set_device(self.gpu)
 
     def _redraw(self) -> None:
         if not (report := self.report):
@@ -238,17 +250,17 @@ class ReportBoard(Vertical, can_focus=True):
         if self.pane in _SCROLLED:
             self.query_one(f"#pane-{self.pane}").scroll_relative(y=by, animate=False)
         elif self.pane == "gpus" and self.report:
-            self._gpu = max(min(self._gpu + by, len(self.report.gpus) - 1), 0)
+            self._choose(max(min(self._gpu + by, len(self.report.gpus) - 1), 0))
         elif self.report and self._groups:
             self._finding = max(min(self._finding + by, len(self._groups) - 1), 0)
             indices = [gpu.index for gpu in self.report.gpus]
             if (index := self._groups[self._finding][0].gpu) in indices:
-                self._gpu = indices.index(index)
+                self._choose(indices.index(index))
         self._redraw()
 
-    def action_next_gpu(self) -> None:
+    def action_next_gpu(self, by: int) -> None:
         if self.report and self.report.gpus:
-            self._gpu = (self._gpu + 1) % len(self.report.gpus)
+            self._choose((self._gpu + by) % len(self.report.gpus))
             self._redraw()
 
     def action_read(self) -> None:

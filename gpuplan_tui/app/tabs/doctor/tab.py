@@ -21,13 +21,15 @@ from ....present import doctor as drawn
 from ....present.blocks import notice_label
 from ....present.estimate import problem
 from ....present.look import BAD
+from ...handing.handout import Handout, of_line
 from ...screens.dialogs import Confirm, Reader
+from ...screens.prompt import Prompt
 from ...shared import shared_of
 from ...widgets.background import Background, Call
 from ...widgets.clipboard import copy
 from ..base import Tab
+from ..targeting import OPEN_GPU, open_gpu
 from .board import ReportBoard
-from .prompt import Prompt
 
 _WAITING = Text.assemble(
     (" EXAMINING ", "bold reverse"),
@@ -51,11 +53,11 @@ class DoctorTab(Tab):
         Binding("r,f5", "look", "Again", id="look-again", tooltip="Look again"),
         Binding("p", "probe", "Probe", id="probe", tooltip="Probe the chosen GPU's memory"),
         Binding("c", "check", "Check", id="compute-check", tooltip="Check its arithmetic"),
-        Binding("w", "save", "Save", id="save-card", tooltip="Save this machine's card"),
+        Binding("w", "save", "Card", id="save-card", tooltip="Save this machine's card"),
         Binding("e", "python", "Examine another Python", False, id="choose-python"),
         Binding("a", "notices", "Show the notices", False, id="doctor-notices"),
         Binding("y", "copy_fix", "Copy the finding and its fix", False, id="copy-finding"),
-        Binding("Y", "copy_command", "Copy this report as a command", False, id="copy-doctor"),
+        OPEN_GPU,
         Binding("escape", "cancel", "Cancel", id="cancel-doctor", tooltip="Cancel what is running"),
     ]
 
@@ -63,7 +65,9 @@ class DoctorTab(Tab):
         super().__init__()
         self._work, self.board = Background(self), ReportBoard()
         self._page, self._status = _Page(_WAITING), Static(id="doctor-status")
-        self._request = DoctorRequest(simulated=shared_of(self).demo)
+        shared = shared_of(self)
+        python = None if shared.demo else shared.settings.python
+        self._request = DoctorRequest(simulated=shared.demo, python=python)
         self._testing = False
 
     @property
@@ -138,7 +142,7 @@ class DoctorTab(Tab):
             "save": idle and report is not None and not report.simulated,
             "notices": bool(report and report.notices),
             "copy_fix": bool(report and report.findings),
-            "copy_command": report is not None,
+            "open_gpu": self.board.gpu is not None,
         }.get(action, True)
 
     def action_look(self) -> None:
@@ -218,9 +222,15 @@ class DoctorTab(Tab):
         if found := self.board.finding:
             copy(self, "\n".join([found.message, *found.evidence, f"Fix: {found.fix}"]))
 
-    def action_copy_command(self) -> None:
-        if self.report:
-            copy(self, command_line(self.report))
+    def action_open_gpu(self) -> None:
+        if gpu := self.board.gpu:
+            open_gpu(self, gpu, gpu.name)
+
+    def catch_up(self) -> None:
+        self.board.catch_up()
+
+    def handouts(self) -> list[Handout]:
+        return [of_line(command_line(self.report), self.report)] if self.report else []
 
 
 def _first_notice(report: DoctorReport) -> Text:

@@ -18,6 +18,7 @@ from gpuplan_engine.schema.what_if import Option
 
 from ....present import advice as words
 from ....present.estimate import headline
+from ...handing.handout import Handout
 from ...screens.dialogs import Reader
 from ...widgets.clipboard import copy
 from ...widgets.drawing import look_of
@@ -48,6 +49,9 @@ class AdviceView(SearchView[EstimateReport]):
             report = running.with_extras(report, estimator, case.changed(versus_full=True))
         for advice in advise(estimator, case):
             yield msgspec.structs.replace(report, advice=advice)
+
+    def handouts(self) -> list[Handout]:
+        return self.handout(self.state, advice=True)
 
     def _rows(self) -> dict[tuple[bool, str], Option]:
         """By whether it is a combination, and its title: rows arrive above the cursor."""

@@ -87,6 +87,9 @@ class Answer(Vertical):
         if had_focus:
             self.take_focus()
 
+    def clear(self) -> None:
+        self._switch(None)
+
     def show_error(self, error: GpuplanError) -> None:
         self._switch(None)
         self.query_one(_Problem).update(estimate.problem(error))

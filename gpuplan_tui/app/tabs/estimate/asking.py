@@ -83,6 +83,22 @@ class Asker:
         self._stop_timer()
         self._answering.start(work, self._answered)
 
+    def recall(self, request: api.EstimateRequest) -> None:
+        """As `ask`, for a job that no key has asked for: nothing is traced, now or ahead."""
+        from .recalling import recalled
+
+        def done(outcome: api.EstimateReport | api.GpuplanError) -> None:
+            if isinstance(outcome, api.GpuplanError):
+                self._listener.show_error(outcome)
+            else:
+                self._listener.show_report(outcome)
+
+        self._stop_timer()
+        self._answering.start(
+            lambda call: recalled(request, Estimator(self._session, lambda _: None, call.cancel)),
+            done,
+        )
+
     def _answered(self, outcome: Case | api.GpuplanError) -> None:
         if isinstance(outcome, api.GpuplanError):
             self._listener.show_error(outcome)

@@ -2,14 +2,17 @@
 
 from typing import ClassVar
 
+from msgspec.structs import replace
 from rich.console import RenderableType
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from gpuplan_engine.api import EstimateReport, EstimateRequest
+from gpuplan_engine.schema.spelling import command_line
 
 from ....present import comparison
+from ...handing.handout import Handout, of_line
 from ...widgets.drawing import Drawing, look_of
 from .view import View
 
@@ -25,6 +28,7 @@ class CompareView(View, can_focus=True):
         self._picture = Drawing("pair")
         self._pinned: list[EstimateReport] = []
         self._current: EstimateReport | str = ""
+        self.settled = False
 
     def compose(self) -> ComposeResult:
         self._picture.styles.height = "1fr"
@@ -33,9 +37,9 @@ class CompareView(View, can_focus=True):
     def follow(self, request: EstimateRequest) -> None:
         self._picture.show(self._draw)
 
-    def set_current(self, current: EstimateReport | str) -> None:
+    def set_current(self, current: EstimateReport | str, *, settled: bool = False) -> None:
         """The form's answer, or the reason why there is none."""
-        self._current = current
+        self._current, self.settled = current, settled
         self._picture.redraw()
 
     def pin(self, report: EstimateReport) -> str:
@@ -43,6 +47,14 @@ class CompareView(View, can_focus=True):
         self._pinned[1:] = [report]
         self._picture.redraw()
         return "AB"[len(self._pinned) - 1]
+
+    def handouts(self) -> list[Handout]:
+        """A and B; or the answer, while nothing is pinned. A preview is no answer."""
+        second = (
+            [self._current] if self.settled and isinstance(self._current, EstimateReport) else []
+        )
+        reports = [*self._pinned, *second][:2]
+        return [of_line(command_line(replace(r.request, fresh=False)), r) for r in reports]
 
     def action_unpin(self) -> None:
         del self._pinned[-1:]

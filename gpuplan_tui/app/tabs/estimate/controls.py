@@ -65,7 +65,6 @@ KEYS: list[BindingType] = [
         "s", "sort", "Sort", False, id="sort", tooltip="Sort modules by size or in model order"
     ),
     Binding("y", "copy_total", "Copy", False, id="copy-total", tooltip="Copy the total"),
-    Binding("Y", "copy_command", "Copy the job as a command", False, id="copy-command"),
 ]
 _OFFERED = {
     "traced": tuple(VIEWS),

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from msgspec.structs import replace
 from textual import events, on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -15,6 +16,7 @@ from gpuplan_engine.sources.models import suggestions
 from gpuplan_engine.store.paths import hub_cache
 
 from ... import paths
+from ...shared import shared_of
 from ...widgets.fields import Choice, Completion, PathField, TextField
 from .settings import FIELDS, Field, as_text, as_value
 from .subject import Job, Subject, script_call, subject_of
@@ -179,15 +181,16 @@ class Form(VerticalScroll, can_focus=False, inherit_bindings=False):
         self.look_at_model()
         if self.staged:
             return self.staged.request(self.text("gpu") or None)
+        python = shared_of(self).settings.python
         if self.script:
-            return self.script.request(self.text("gpu"))
+            return replace(self.script.request(self.text("gpu")), python=python)
         default = EstimateRequest(model="")
         settings: dict[str, Any] = {
             field.name: as_value(field, self.text(field.name), getattr(default, field.name))
             for field in self._applicable()
         }
         settings["model"] = self._subject.names[0]  # without a drop's quotes
-        return EstimateRequest(**settings)
+        return EstimateRequest(**settings, python=python)
 
     def put(self, settings: dict[str, Any]) -> None:
         """Set fields, without an `Edited` message."""

@@ -1,7 +1,8 @@
 """The fit map: batches against lengths, and the exact largest batch at the job's own length."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 from rich.console import Group, RenderableType
@@ -17,6 +18,7 @@ from gpuplan_engine.schema.what_if import FitMap
 
 from ....present import sweeps
 from ....present.outcomes import limit_name
+from ...handing.handout import Handout
 from ...widgets.drawing import look_of
 from .search_view import SearchView
 
@@ -50,6 +52,13 @@ class MapView(SearchView[Mapped]):
         for grid in fit_map(estimator, case):
             yield Mapped(report, grid)
         yield Mapped(running.with_extras(report, estimator, case.changed(sweep="batch")), grid)
+
+    def handouts(self) -> list[Handout]:
+        """The command finds the largest batch. Only the text has the grid."""
+        if (state := self.state) is None:
+            return self.handout(None, sweep="batch")
+        found = self.handout(state.report, sweep="batch")[0]
+        return [replace(found, more=partial(sweeps.grid, state.grid, self._cursor(state)))]
 
     def _cursor(self, state: Mapped) -> tuple[int, int]:
         request, lengths = state.report.request, state.grid.lengths

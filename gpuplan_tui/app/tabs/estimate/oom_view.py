@@ -19,8 +19,11 @@ from gpuplan_engine.schema.oom import OomReport, OomRequest
 
 from ....present import oom
 from ....present.look import BAD
+from ...handing.handout import Handout
+from ...widgets.clipboard import copy
 from ...widgets.drawing import Drawing, look_of
 from ...widgets.fields import TextField
+from . import oom_command
 from .subject import dropped
 from .view import View
 
@@ -117,6 +120,7 @@ class OomView(View):
         super().__init__()
         self._outcome: OomReport | GpuplanError | None = None
         self._lines: list[str] = []
+        self._handout: Handout | None = None
         self._page = VerticalScroll(id="oom-page")
         self._answer = Drawing("oom-answer")
         self._status = Static(id="oom-status", markup=False)
@@ -152,18 +156,18 @@ class OomView(View):
     def _start(self, ask: Callable[[], OomRequest]) -> None:
         """`ask` may look at the disk, so it runs in the background too."""
 
-        def work(_: object) -> tuple[OomRequest, OomReport]:
-            request = ask()
-            return request, explain_oom(request)
+        def work(_: object) -> tuple[OomRequest, OomReport, Handout]:
+            report = explain_oom(request := ask())
+            return request, report, oom_command.handout(request, report)
 
         self.work.start(work, self._finish)
         self._show_status()
 
-    def _finish(self, result: tuple[OomRequest, OomReport] | GpuplanError) -> None:
+    def _finish(self, result: tuple[OomRequest, OomReport, Handout] | GpuplanError) -> None:
         if isinstance(result, GpuplanError):
             self._outcome = result
         else:
-            request, self._outcome = result
+            request, self._outcome, self._handout = result
             if request.path is not None:
                 self._close_entry()
         self._answer.show(self._draw)
@@ -241,6 +245,7 @@ class OomView(View):
     def action_copy(self) -> None:
         if self.report:
             step = self.report.steps[0]
-            fix = step.command or step.text
-            self.app.copy_to_clipboard(fix)
-            self.notify(fix, title="Sent to the terminal's clipboard", markup=False)
+            copy(self, step.command or step.text)
+
+    def handouts(self) -> list[Handout]:
+        return [self._handout] if self._handout and self.report and not self.work.busy else []

@@ -1,8 +1,9 @@
 """What the advice and the map share: a long search that fills a picture as it goes."""
 
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+from msgspec.structs import replace
 from rich.console import RenderableType
 from textual.app import ComposeResult
 from textual.widgets import Static
@@ -10,9 +11,11 @@ from textual.widgets import Static
 from gpuplan_engine import api
 from gpuplan_engine.estimate.cases import Case
 from gpuplan_engine.estimate.estimator import Estimator
+from gpuplan_engine.schema.spelling import command_line
 
 from ....present.estimate import problem
 from ....present.terminal import progress_words
+from ...handing.handout import Handout, of_line
 from ...widgets.background import Call
 from ...widgets.drawing import Drawing
 from .view import View
@@ -35,6 +38,7 @@ class SearchView(View, Generic[State], can_focus=True):
         self._picture, self._status = Drawing("picture"), Static(markup=False)
         self._error: api.GpuplanError | None = None
         self.state: State | None = None
+        self._request: api.EstimateRequest | None = None
 
     def search(self, estimator: Estimator, case: Case) -> Iterator[State]:
         """Runs off the app's thread."""
@@ -55,9 +59,19 @@ class SearchView(View, Generic[State], can_focus=True):
                 show(state)
 
         self.state = self._error = None
+        self._request = request
         self._show_progress(api.Progress(stage="Starting"))
         self.work.start(work, self._finish)
         self.redraw()
+
+    def handout(self, report: api.EstimateReport | None, **flags: Any) -> list[Handout]:
+        """`flags` make `estimate` do this search. What is still filling in is no report."""
+        if self._request is None:
+            return []
+        command = command_line(replace(self._request, fresh=False, **flags))
+        if report is None or self.work.busy:
+            return [of_line(command)]
+        return [of_line(command, replace(report, request=replace(report.request, **flags)))]
 
     def _show_progress(self, progress: api.Progress) -> None:
         self._status.update(progress_words(progress), layout=False)

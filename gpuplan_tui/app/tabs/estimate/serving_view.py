@@ -24,6 +24,7 @@ from ....present import serving
 from ....present.blocks import spaced
 from ....present.estimate import problem
 from ....present.look import Look
+from ...handing.handout import Handout, of_line
 from ...widgets.clipboard import copy
 from ...widgets.drawing import Drawing, look_of
 from .view import ROOMY_ROWS, View
@@ -105,7 +106,6 @@ class ServingView(View):
         Binding("d", "step_dtype", "Cache", id="serving-dtype", tooltip="Try the next cache type"),
         Binding("w", "step_weights", "Try the next GGUF type", False, id="serving-weights"),
         Binding("y", "copy_flags", "Copy the engine's flags", False, id="serving-flags"),
-        Binding("Y", "copy_command", "Copy as a kv-cache command", False, id="serving-command"),
     ]
 
     def __init__(self) -> None:
@@ -226,13 +226,10 @@ class ServingView(View):
         self._kv_dtype = types[(types.index(self._kv_dtype) + 1) % len(types)]
         self._ask()
 
-    def _copy(self, text: str) -> None:
-        copy(self, "\n".join(map(clean, text.split("\n"))))
-
     def action_copy_flags(self) -> None:
         if self._report and self._report.engine_flags:
-            self._copy(self._report.engine_flags)
+            copy(self, "\n".join(map(clean, self._report.engine_flags.split("\n"))))
 
-    def action_copy_command(self) -> None:
-        if self._asked:
-            self._copy(command_line(self._asked))
+    def handouts(self) -> list[Handout]:
+        report = self._report if self._answered == self._asked else None
+        return [of_line(command_line(self._asked), report)] if self._asked else []

@@ -1,10 +1,11 @@
 """The form's fields, and the conversion between their text and a request's values."""
 
+import json
 import re
 from dataclasses import dataclass
 
 from gpuplan_engine.api import InputError
-from gpuplan_engine.core.units import parse_size
+from gpuplan_engine.core.units import format_size, parse_size
 from gpuplan_engine.schema import estimate as schema
 from gpuplan_engine.schema.spelling import parse_model_args
 
@@ -105,8 +106,16 @@ FIELDS = (
 def as_text(field: Field, value: object) -> str:
     if isinstance(value, bool):
         return field.choices[value]
-    if isinstance(value, tuple):
-        value = ",".join(value)
+    if isinstance(value, dict):  # an = within a text must not start another argument
+        written = {name: json.dumps(item).replace("=", r"\u003d") for name, item in value.items()}
+        value = " ".join(f"{name}={item}" for name, item in written.items())
+    elif isinstance(value, tuple):
+        items = (item if isinstance(item, str) else ",".join(map(str, item)) for item in value)
+        value = ("; " if field.name == "input_shapes" else ",").join(items)
+    elif field.name == "budget_bytes" and isinstance(value, int):
+        exact = value % (1 << 28) == 0 and 0 < value < 1 << 39
+        short = format_size(value)
+        value = short if exact and parse_size(short) == value else f"{value}B"
     return str(value) if value else field.choices[0] if field.choices else ""
 
 

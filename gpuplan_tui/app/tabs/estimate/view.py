@@ -7,6 +7,7 @@ from textual.message import Message
 
 from gpuplan_engine.api import EstimateRequest
 
+from ...handing.handout import Handout
 from ...widgets.background import Background
 
 ROOMY_ROWS = 30
@@ -30,6 +31,10 @@ class View(Vertical):
 
     def follow(self, request: EstimateRequest) -> None:
         """The view is shown, or the form has changed. `request` is not checked yet."""
+        raise NotImplementedError
+
+    def handouts(self) -> list[Handout]:
+        """As `Tab.handouts`."""
         raise NotImplementedError
 
     def leave(self) -> None:

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import ClassVar
 
+from msgspec.structs import replace
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -16,10 +17,11 @@ from gpuplan_engine.monitor import signals
 from gpuplan_engine.monitor.live import Feed, open_monitor
 from gpuplan_engine.monitor.notices import nothing_to_show
 from gpuplan_engine.monitor.tracking import Frame, Monitor
-from gpuplan_engine.schema.monitor import GpuProcess, Signal
+from gpuplan_engine.schema.monitor import GpuProcess, GpuUse, ProcessesReport, Signal
 
 from ....present.monitor import details, screen, table
 from ....present.monitor.lines import Line
+from ...handing.handout import Handout
 from ...screens.dialogs import Confirm, Reader
 from ...shared import shared_of
 from ...widgets.canvas import Canvas
@@ -27,10 +29,17 @@ from ...widgets.clipboard import copy
 from ...widgets.drawing import look_of
 from ...widgets.fields import TextField
 from ..base import Tab
+from ..targeting import OPEN_GPU, open_gpu
 
 INTERVALS = (0.25, 0.5, 1.0, 2.0, 5.0, 10.0)
 _GRACE_SECONDS = 3.0  # after a sample is due, until the screen says that it is stale
 _FAR = 10**9
+
+
+def _only(report: ProcessesReport, gpu: int) -> ProcessesReport:
+    lists = ("processes", "unowned", "exited", "growth")
+    rows = {name: tuple(row for row in getattr(report, name) if row.gpu == gpu) for name in lists}
+    return replace(report, gpus=tuple(one for one in report.gpus if one.index == gpu), **rows)
 
 
 class _Board(Canvas, can_focus=True):
@@ -53,22 +62,22 @@ class MonitorTab(Tab):
         Binding("pageup", "page(-1)", "Previous page", False, id="previous-processes"),
         Binding("home", f"move(-{_FAR})", "First process", False, id="first-process"),
         Binding("end", f"move({_FAR})", "Last process", False, id="last-process"),
-        Binding("right", "gpu(1)", "Only the next GPU, then all", False, id="next-gpu"),
-        Binding("left", "gpu(-1)", "Only the previous GPU", False, id="previous-gpu"),
+        Binding("right,g", "gpu(1)", "Only the next GPU, then all", False, id="next-gpu"),
+        Binding("left,G", "gpu(-1)", "Only the previous GPU", False, id="previous-gpu"),
         Binding("enter", "read", "Details", key_display="Enter", id="read-process"),
         Binding("slash", "find", "Find", id="find-process", tooltip="Find rows; -word leaves out"),
         Binding("s", "sort", "Sort", id="sort-processes", tooltip="Sort by the next column"),
         Binding("S", "reverse", "Reverse the order", False, id="reverse-processes"),
-        Binding("h", "plots", "History", id="history", tooltip="Plots of every GPU, or the table"),
+        Binding("h", "plots", "Plots", id="history", tooltip="Plots of every GPU, or the table"),
         Binding("p,space", "pause", "Pause", id="pause", tooltip="Hold the screen, or go on"),
-        Binding("plus", "rate(-1)", "Sample more often", False, id="faster"),
+        Binding("plus,equals_sign", "rate(-1)", "Sample more often", False, id="faster"),
         Binding("minus", "rate(1)", "Sample less often", False, id="slower"),
         Binding("x", "signal('terminate')", "Stop", id="terminate", tooltip="Stop it: SIGTERM"),
         Binding("X", "signal('kill')", "Kill it: SIGKILL", False, id="kill"),
         Binding("i", "signal('interrupt')", "Interrupt it: SIGINT", False, id="interrupt-process"),
-        Binding("a", "notices", "Show warnings and notes", False, id="monitor-notices"),
+        Binding("a", "notices", "Show the notices", False, id="monitor-notices"),
         Binding("y", "copy_pid", "Copy the pid", False, id="copy-pid"),
-        Binding("Y", "copy_command", "Copy this view as a command", False, id="copy-processes"),
+        OPEN_GPU,
         Binding("escape", "show_all", "Show all rows again", False, id="all-processes"),
     ]
 
@@ -108,6 +117,9 @@ class MonitorTab(Tab):
         if self._away:
             self._away = False
             self._follow()
+
+    def catch_up(self) -> None:
+        self._rearrange()
 
     def leave(self) -> None:
         self._away = True
@@ -160,6 +172,9 @@ class MonitorTab(Tab):
 
     def _rearrange(self) -> None:
         if self.frame:
+            gpus = self.frame.report.gpus
+            chosen = self._shared.chosen(gpus) if len(gpus) > 1 else None
+            self.view.gpu = chosen.index if chosen else None
             self.view.arrange(self.frame.report)
         self._repaint()
 
@@ -207,8 +222,9 @@ class MonitorTab(Tab):
 
     def action_gpu(self, by: int) -> None:
         if self.frame:
-            choices = [None, *(gpu.index for gpu in self.frame.report.gpus)]
-            self.view.gpu = choices[(choices.index(self.view.gpu) + by) % len(choices)]
+            choices: list[GpuUse | None] = [None, *self.frame.report.gpus]
+            at = [gpu and gpu.index for gpu in choices].index(self.view.gpu)
+            self._shared.set_device(choices[(at + by) % len(choices)])
             self._rearrange()
 
     def action_sort(self) -> None:
@@ -233,7 +249,9 @@ class MonitorTab(Tab):
         self._field.display = bool(self.view.find)
 
     def action_show_all(self) -> None:
-        self._field.value, self.view.find, self.view.gpu, self.view.plots_only = "", "", None, False
+        self._field.value, self.view.find, self.view.plots_only = "", "", False
+        if self.view.gpu is not None:
+            self._shared.set_device(None)
         self.on_input_submitted()
         self._rearrange()
 
@@ -262,16 +280,28 @@ class MonitorTab(Tab):
     def action_notices(self) -> None:
         if self.frame:
             page = details.noticed(self.frame.report) or "There is nothing to note."
-            self.app.push_screen(Reader("Warnings and notes", page))
+            self.app.push_screen(Reader("Notices", page))
 
     def action_copy_pid(self) -> None:
         if isinstance(row := self.view.selected, GpuProcess):
             copy(self, str(row.pid))
 
-    def action_copy_command(self) -> None:
-        gpu = "" if self.view.gpu is None else f" --gpu {self.view.gpu}"
-        watch = f"--watch inf --interval {self.view.interval:g}"
-        copy(self, f"gpuplan{' --demo' * self._shared.demo} processes {watch}{gpu}")
+    def action_open_gpu(self) -> None:
+        """The one that is chosen, else that of the selected row."""
+        if self.frame:
+            row, gpus = self.view.selected, self.frame.report.gpus
+            of_row = row.index if isinstance(row, GpuUse) else row and row.gpu
+            index = of_row if self.view.gpu is None else self.view.gpu
+            gpu = next((gpu for gpu in gpus if gpu.index == index), gpus[0])
+            open_gpu(self, gpu, gpu.name)
+
+    def handouts(self) -> list[Handout]:
+        words = ["gpuplan", *["--demo"] * self._shared.demo, "processes", "--watch", "inf"]
+        words += ["--interval", f"{self.view.interval:g}"]
+        report = self.frame.report if self.frame else None
+        if report and (gpu := self.view.gpu) is not None:
+            words, report = [*words, "--gpu", str(gpu)], _only(report, gpu)
+        return [Handout(words, report)]
 
     def action_signal(self, which: Signal) -> None:
         """The target is fixed here, whatever the table does while the question is open."""

@@ -14,6 +14,7 @@ from textual.widgets import Input, Label
 from gpuplan_engine.api import EstimateRequest, InputError, PlanRequest
 from gpuplan_engine.schema.amounts import parse_count, parse_duration, parse_usd
 
+from ...shared import shared_of
 from ...widgets.fields import Choice, TextField
 
 Value = TypeVar("Value")
@@ -74,6 +75,9 @@ class Filters(Grid):
             name: TextField("", empty, f"plan-{name}") for name, (_, empty) in _FIELDS.items()
         }
         self._fields["market"] = Choice(_MARKETS, _MARKETS[0], "plan-market")
+        for name, typed in (shared_of(self).keeper.state.plan or {}).items():
+            if name in _FIELDS or (name == "market" and typed in _MARKETS):
+                self._fields[name].value = typed
 
     def compose(self) -> ComposeResult:
         columns = ("first", "second", "third", "fourth") * 2
@@ -104,6 +108,7 @@ class Filters(Grid):
             providers=self._read("provider", lambda typed: (typed,)) or (),
             regions=self._read("region", lambda typed: (typed,)) or (),
             spot=self._fields["market"].value == "spot",
+            price_files=shared_of(self).settings.prices,
         )
 
     def focus_field(self, name: str) -> None:
@@ -118,4 +123,7 @@ class Filters(Grid):
     @on(Input.Submitted)
     @on(Input.Blurred)
     def _settled(self, message: Message) -> None:
+        typed = {name: field.value for name, field in self._fields.items() if name != "find"}
+        kept = {name: text for name, text in typed.items() if text not in ("", _MARKETS[0])}
+        shared_of(self).keeper.keep(plan=kept or None)
         self.post_message(self.Edited(isinstance(message, Input.Submitted)))

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 from typing import ClassVar
 
 from rich.text import Text
@@ -13,12 +12,13 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, Label, Static
 
 from gpuplan_engine.api import InputError
-from gpuplan_engine.core.files import write_new
 from gpuplan_engine.core.text import clean
 from gpuplan_engine.plan import launchers, tables
 from gpuplan_engine.schema.plan import PlanOption, PlanReport
 
 from ....present.estimate import problem
+from ...handing import saving
+from ...widgets.clipboard import copy
 from ...widgets.fields import TextField
 
 # Each form's name, and the file that it is saved as unless another is typed.
@@ -63,7 +63,7 @@ class Handover(ModalScreen[None]):
         Binding("left", "step(-1)", "Previous form", id="previous-form"),
         Binding("y", "copy", "Copy", id="copy-form"),
         Binding("e", "edit('script')", "Name the script", id="script"),
-        Binding("w", "edit('file')", "Save", id="save"),
+        Binding("w,W,ctrl+s", "save", "Save", id="save"),
         Binding("escape,q", "leave", "Close", id="close"),
     ]
 
@@ -84,7 +84,6 @@ class Handover(ModalScreen[None]):
             )
             script.disabled = planned is not None
             yield Horizontal(Label("e Script"), script)
-            yield Horizontal(Label("w Save as"), TextField("", "", "file"))
 
     def on_mount(self) -> None:
         self._draw()
@@ -102,7 +101,6 @@ class Handover(ModalScreen[None]):
             for form, (name, _) in _FORMS.items()
         ]
         self.query_one("#forms", Static).update(Text(" ").join(names))
-        self.query_one("#file", Input).placeholder = _FORMS[self._form][1]
         try:
             self.text = self._written()
             lines = map(clean, self.text.splitlines())
@@ -129,20 +127,16 @@ class Handover(ModalScreen[None]):
 
     def action_copy(self) -> None:
         if self.text:
-            self.app.copy_to_clipboard(self.text)
-            self.notify(f"The {_FORMS[self._form][0]} text was sent to the terminal's clipboard.")
+            copy(self, self.text, shown=f"The {_FORMS[self._form][0]} text")
+
+    def action_save(self) -> None:
+        if text := self.text:
+            title, name = _FORMS[self._form]
+            saving.ask(self.app, "Save", f"The {title} text, as it is shown.", name, lambda _: text)
 
     def on_input_changed(self, message: Input.Changed) -> None:
         if message.input.id == "script":
             self._draw()
 
     def on_input_submitted(self, message: Input.Submitted) -> None:
-        if message.input.id == "file" and self.text:
-            name = message.value.strip().strip("\"'") or _FORMS[self._form][1]
-            try:
-                path = write_new(Path(name), self.text.encode())
-            except InputError as error:
-                self.notify(str(error), severity="error", markup=False)
-                return
-            self.notify(clean(f"Saved {path}"), markup=False)
         self.query_one(_Text).focus()

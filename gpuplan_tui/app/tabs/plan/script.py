@@ -25,12 +25,12 @@ _WHAT = (
 )
 
 
-def request_for(script: DryRunRequest, filters: Filters) -> PlanRequest:
+def request_for(script: DryRunRequest, filters: Filters, gpu: str | None) -> PlanRequest:
     """Raises `InputError`."""
     if error := refusal(script):
         raise error
     job = EstimateRequest(model=script.script, timeout_seconds=script.timeout_seconds)
-    request = filters.request(job)
+    request = filters.request(replace(job, gpu=gpu, python=script.python))
     return replace(request, script_args=script.args, loader_batches=script.loader_batches)
 
 

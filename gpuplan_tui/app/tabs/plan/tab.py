@@ -17,12 +17,13 @@ from ....present.blocks import pairs, spaced
 from ....present.estimate import alerts, problem
 from ....present.plan import words
 from ....present.terminal import progress_words
+from ...handing.handout import Handout, of_line
 from ...screens.dialogs import Confirm, Reader
 from ...shared import shared_of
 from ...widgets.background import Background, Call
-from ...widgets.clipboard import copy
 from ...widgets.drawing import Drawing, look_of
 from ..base import Tab
+from . import pages
 from .board import OfferBoard
 from .filters import Filters
 from .handover import Handover
@@ -32,16 +33,6 @@ if TYPE_CHECKING:
 
 _ROOMY_ROWS = 32
 _TICK_SECONDS = 1
-_WAITING = (
-    "Each machine for rent is judged for the Estimate tab's job: whether it fits, how fast it "
-    "would run, and what the whole job would cost.\n\n"
-    "Press e to set the job's size, or 4 to change the job."
-)
-_NOT_TRACED = (
-    "A plan needs a model that can be traced, and the Estimate tab has a workflow or model files.",
-    "Press 4, then ) and ( to find the smallest GPU that fits them. To plan, name a hub id or a "
-    "config there.",
-)
 
 
 class _Page(Static, can_focus=True):
@@ -69,7 +60,7 @@ class PlanTab(Tab):
         Binding("a", "explain", "Show assumptions and notices", False, id="explain-plan"),
         Binding("r,f5", "run", "Plan again, or plan the script", False, id="run-plan"),
         Binding("R", "refresh", "Download current prices", False, id="refresh-prices"),
-        Binding("Y", "copy_command", "Copy the plan as a command", False, id="copy-plan"),
+        Binding("g", "only", "Only the chosen GPU, or every card", False, id="only-gpu"),
         Binding("escape", "leave_filters", "Back", id="back-plan", tooltip="Leave the fields"),
         Binding("escape", "cancel", "Cancel", id="cancel-plan", tooltip="Cancel the plan"),
     ]
@@ -84,6 +75,12 @@ class PlanTab(Tab):
         self._lent: tuple[api.EstimateRequest, api.EstimateRequest] | None = None
         self.report: api.PlanReport | None = None  # None unless it answers what is asked
         self._sources: Sources | None = None  # of the script that was planned
+        self._only = False  # on the Estimate tab's GPU
+        self._measurements = self._shared.measurements
+
+    @property
+    def _gpu(self) -> str | None:
+        return self._shared.gpu if self._only else None
 
     @property
     def busy(self) -> bool:
@@ -107,8 +104,19 @@ class PlanTab(Tab):
         self._work.stop()
 
     def enter(self) -> None:
-        self._follow()
+        if self._shared.restoring:
+            self.call_after_refresh(self._follow)
+        else:
+            self._follow()
         self._take_focus()
+
+    def catch_up(self) -> None:
+        """A measured link prices offloading on this machine, and on no other."""
+        if self._measurements != self._shared.measurements and self._only and self._shared.local:
+            self._asked = None
+            if self.display:
+                self._follow()
+        self._measurements = self._shared.measurements
 
     def leave(self) -> None:
         """The Estimate tab needs the worker. What was traced so far is kept."""
@@ -141,7 +149,7 @@ class PlanTab(Tab):
 
         assert self._shared.script
         running = script.running(self._shared.script)
-        wanted = script.request_for(self._shared.script, self._filters)
+        wanted = script.request_for(self._shared.script, self._filters, self._gpu)
         changed = self._sources.changed() if self._sources else None
         if run or changed or wanted != self._asked:
             why = "The settings have changed" if self._sources and not run else None
@@ -156,19 +164,22 @@ class PlanTab(Tab):
             with_consent(self, wanted.job.model, start)
 
     def _follow(self, *, run: bool = False) -> None:
+        self._shared.restore(self)
         try:
             if self._shared.script:
                 return self._follow_script(run=run)
             self._sources = None
             if self._shared.staged:
-                raise api.InputError("unsupported-model", *_NOT_TRACED)
+                raise pages.not_traced()
             if (job := self._shared.job) is None:
                 message = "The Estimate tab's settings have an error."
                 raise api.InputError("bad-setting", message, "Press 4 to mend it.")
+            self._shared.held &= not run
+            if self._shared.held:
+                raise pages.held(str(job.model))
             job = msgspec.structs.replace(job, gpu=None)
-            wanted = self._filters.request(
-                self._lent[1] if self._lent and job == self._lent[0] else job
-            )
+            job = self._lent[1] if self._lent and job == self._lent[0] else job
+            wanted = self._filters.request(msgspec.structs.replace(job, gpu=self._gpu))
         except api.InputError as error:
             self._work.stop()
             self._asked = None
@@ -184,7 +195,7 @@ class PlanTab(Tab):
             return api.plan(request, progress=progress, cancel=call.cancel, session=session)
 
         if not (self.board.display and self._asked and self._asked.job == request.job):
-            self._show_page(Text.assemble((" PLANNING ", "bold reverse"), "\n\n", _WAITING))
+            self._show_page(pages.PLANNING)
         self._asked = request
         self._start("Starting")
         self._work.start(work, self._finish)
@@ -212,7 +223,8 @@ class PlanTab(Tab):
             self._picks.show(lambda width, _: Group(heading, words.top(outcome, width, look)))
             self.board.show(outcome)
             self._show_page(None)
-            self._status.update(_first_alert(outcome), layout=False)
+            own = self._shared.gpu if self._shared.local else None
+            self._status.update(pages.status(outcome, own), layout=False)
         self.refresh_bindings()
 
     def _problem(self, error: api.GpuplanError) -> RenderableType:
@@ -238,7 +250,7 @@ class PlanTab(Tab):
             return self.busy
         if action in ("read", "hand_over", "open"):
             return self.report is not None and self.board.selected is not None
-        return self.report is not None if action in ("explain", "copy_command") else True
+        return self.report is not None if action == "explain" else True
 
     def action_edit(self, field: str) -> None:
         self._filters.focus_field(field)
@@ -262,15 +274,24 @@ class PlanTab(Tab):
         if self.report and (option := self.board.selected):
             self.app.push_screen(Handover(self.report, option, self.board.rows))
 
+    def action_only(self) -> None:
+        if self._only or self._shared.gpu:
+            self._only = not self._only
+            self._follow()
+        else:
+            self.notify("No GPU is chosen. Press 4, then g to name one.")
+
     def action_open(self) -> None:
-        if self._shared.script and (option := self.board.selected):
-            self.post_message(self.Open("estimate", {"gpu": option.gpu}))
-        elif self._asked and (option := self.board.selected):
-            there = msgspec.structs.replace(self._asked.job, **option.settings)
-            self._lent = there, self._asked.job
-            settings = msgspec.structs.asdict(there) | {"gpu": option.gpu}
+        if not (self._asked and (option := self.board.selected)):
+            return
+        settings = {"gpu": self._asked.job.gpu if option.kind == "own" else option.gpu}
+        if not self._shared.script:
+            job = msgspec.structs.replace(self._asked.job, gpu=None)
+            there = msgspec.structs.replace(job, **option.settings)
+            self._lent = msgspec.structs.replace(there, gpu=None), job
+            settings = msgspec.structs.asdict(there) | settings
             del settings["model"]
-            self.post_message(self.Open("estimate", settings))
+        self.post_message(self.Open("estimate", settings))
 
     def action_explain(self) -> None:
         if report := self.report:
@@ -280,13 +301,14 @@ class PlanTab(Tab):
             page = spaced([said, left_out, Group(Text("Assumptions", "bold"), assumed)])
             self.app.push_screen(Reader("How this plan was made", page))
 
-    def action_copy_command(self) -> None:
-        if self.report and self.report.script and self._asked:
-            from .script import command
+    def handouts(self) -> list[Handout]:
+        from .script import command
 
-            copy(self, command(self._asked))
-        elif self.report:
-            copy(self, command_line(self.report.request))
+        if self._asked is None:
+            return []
+        if self._asked.script_args is not None:
+            return [of_line(command(self._asked), self.report)]
+        return [of_line(command_line(self._asked), self.report)]
 
     def action_refresh(self) -> None:
         question = Confirm("Download the public gpuhunt and SkyPilot price catalogues?")
@@ -308,10 +330,3 @@ class PlanTab(Tab):
         self._start("Downloading prices")
         self._work.start(work, done)
         self.refresh_bindings()
-
-
-def _first_alert(report: api.PlanReport) -> Text:
-    count = len(report.notices) + len(report.assumptions)
-    more = Text.assemble(("a", "bold"), (f" shows {count} notes", "dim"))
-    first = [Text.assemble(label, " ", said) for label, said in alerts(report)[:1]]
-    return Text("  ").join([more, *first])

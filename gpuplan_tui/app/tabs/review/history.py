@@ -13,6 +13,7 @@ from gpuplan_engine.core.text import clean
 from gpuplan_engine.schema.agent import RunList, RunSummary
 
 from ....present.agent import local_time
+from ...handing.handout import Handout, as_argument
 from ...shared import shared_of
 from ...widgets.background import Background
 from ...widgets.drawing import look_of
@@ -48,6 +49,7 @@ class History(CursorList[RunSummary]):
         self._folder: str | None = None
         self._everywhere = False
         self._empty = ""
+        self._listed: RunList | None = None
 
     def on_unmount(self) -> None:
         self._work.stop()
@@ -59,6 +61,7 @@ class History(CursorList[RunSummary]):
             if isinstance(outcome, GpuplanError):
                 self._empty = str(outcome)
             else:
+                self._listed = outcome
                 for notice in outcome.notices:
                     self.notify(notice.message, severity="warning", markup=False)
             self.put(runs, next((at for at, run in enumerate(runs) if run.run_id == chosen), 0))
@@ -66,11 +69,16 @@ class History(CursorList[RunSummary]):
         chosen, everywhere = self.selected and self.selected.run_id, self._everywhere
         self._folder, self._empty = folder, "Reading the runs"
         self.border_title = "Runs in every project" if everywhere else "Runs in this project"
+        self._listed = None
         self.put((), 0)
         recover = not shared_of(self).readonly
         self._work.start(
             lambda _: agent.list_runs(folder, everywhere=everywhere, recover=recover), done
         )
+
+    def handout(self) -> Handout:
+        where = ["--all"] if self._everywhere else [as_argument(self._folder or os.curdir)]
+        return Handout(["gpuplan", "agent", "list", *where], self._listed)
 
     def nothing(self) -> str:
         return self._empty

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -44,7 +45,7 @@ class PathCompletion(Completion):
         return [DropdownItem(clean(name)) for name in dict.fromkeys(names)]
 
 
-def _ways() -> RenderableType:
+def _ways(last: Sequence[str] = ()) -> RenderableType:
     here = Text.assemble("Review the working folder, ", (clean(paths.brief(os.curdir)), "bold"))
     ways: list[tuple[str, Text | str]] = [
         ("Enter", here),
@@ -52,14 +53,16 @@ def _ways() -> RenderableType:
         ("b", "Browse for a script, a notebook or a folder"),
         ("h", "Earlier runs, with those prepared by `gpuplan agent`"),
     ]
+    if last:
+        ways.insert(0, ("r", Text.assemble("Review again: ", (clean(paths.listed(last)), "bold"))))
     return pairs((Text(key.ljust(7), f"bold {BLUE}"), words) for key, words in ways)
 
 
-def welcome(look: Look) -> RenderableType:
+def welcome(look: Look, last: Sequence[str] = ()) -> RenderableType:
     return spaced(
         [
             Text("Find what wastes GPU time and memory in PyTorch code", "bold"),
-            _ways(),
+            _ways(last),
             Text("Each finding says why it matters, and what its fix would do:"),
             pairs(
                 (badge(m.word.upper().ljust(7), m.colour, look), m.meaning) for m in FIXES.values()

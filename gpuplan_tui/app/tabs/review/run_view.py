@@ -11,9 +11,9 @@ from gpuplan_engine.agent import policies
 from gpuplan_engine.api import Cancelled, GpuplanError, InputError, Progress
 from gpuplan_engine.schema.agent import RunReport
 
+from ...handing.handout import Handout
 from ...screens.dialogs import Confirm
 from ...widgets.background import Background, Call
-from ...widgets.clipboard import copy
 from .judging import Terms, TermsForm
 from .messages import FileChanged, FileWritten, Moved
 from .run_page import RunPage
@@ -38,7 +38,7 @@ class RunView(RunPage):
         ),
         Binding("a", "accept", "Keep", id="accept", tooltip="Keep a change that awaits review"),
         Binding("u", "roll_back", "Roll back", id="roll-back"),
-        Binding("s", "save", "Save the last trial or apply in the history", False, id="save-run"),
+        Binding("s,w", "save", "Save the last trial or apply in the history", False, id="save-run"),
         Binding("n", "turn(1)", "Next file", id="next-turn"),
         Binding("N", "turn(-1)", "Previous file", False, id="previous-turn"),
         Binding(
@@ -48,7 +48,6 @@ class RunView(RunPage):
         Binding("p", "prepare", "Store the run, to go on from the shell", False, id="prepare"),
         Binding("x", "reject", "Reject the run", False, id="reject"),
         Binding("r,f5", "look", "Read the run and its file again", False, id="look-again"),
-        Binding("Y", "copy_command", "Copy the command that shows the run", False, id="copy-run"),
         Binding("pagedown", "page(1)", "Scroll the diff, from a field too", False, id="diff-down"),
         Binding("pageup", "page(-1)", "Scroll it back", False, id="diff-up"),
         Binding(
@@ -142,8 +141,6 @@ class RunView(RunPage):
         if action == "turn":
             by = parameters[0] if parameters and isinstance(parameters[0], int) else 0
             return not self.doing and 0 <= self._at + by < len(self.turns)
-        if action == "copy_command":
-            return bool(self.turns and self.turn.run)
         return not self.doing if action == "look" else True
 
     def action_turn(self, by: int) -> None:
@@ -260,9 +257,10 @@ class RunView(RunPage):
 
         self._confirm("Put the original file back?", lambda: roll_back(force=False))
 
-    def action_copy_command(self) -> None:
-        if run := self.turn.run:
-            copy(self, f"gpuplan agent show-plan {run.run_id}")
+    def handout(self) -> Handout:
+        if (run := self.turn.run) is None:
+            raise InputError("no-run", "This diff is not stored as a run yet.", "p stores it.")
+        return Handout(["gpuplan", "agent", "show-plan", run.run_id], None if self.doing else run)
 
     def action_back(self) -> None:
         if self._phrase_row.display or self._test.has_focus:

@@ -36,6 +36,7 @@ _TICK_SECONDS = 1
 class _Measured:
     effect: PatchEffect
     sources: Sources
+    gpu: str | None
 
 
 def _measure(
@@ -48,15 +49,14 @@ def _measure(
     source = text_of(choice.path, patched(choice.path, data, choice.ids).after)
     effect = dry_running.dry_run_patch(request, source, progress=tell, cancel=call.cancel)
     sources.shown(line.at.path for line in effect.before.lines)
-    return _Measured(effect, sources)
+    return _Measured(effect, sources, request.gpu)
 
 
 def _first_settings(path: str, shared: Shared) -> DryRunRequest:
-    """Those in the Estimate tab: all of them for this script, and otherwise the GPU."""
+    """Those in the Estimate tab, if it has this script."""
     if shared.script and os.path.realpath(shared.script.script) == os.path.realpath(path):
         return shared.script
-    other = shared.script or shared.job
-    return DryRunRequest(script=path, gpu=other.gpu if other else None)
+    return DryRunRequest(script=path)
 
 
 class Saving(Drawing):
@@ -86,6 +86,8 @@ class Saving(Drawing):
         changed = outcome.sources.changed() if isinstance(outcome, _Measured) else None
         if changed or measured.sha256 != choice.sha256:
             return outcome, words.has_changed(changed or choice.path)
+        if isinstance(outcome, _Measured) and outcome.gpu != shared_of(self).gpu:
+            return outcome, "Another GPU is chosen now"
         return outcome, None if measured.ids == choice.ids else "Other edits are taken now"
 
     def follow(self) -> None:
@@ -115,6 +117,7 @@ class Saving(Drawing):
     def start(self, *, ask: bool) -> None:
         """The settings are the last run's. They are asked for if there is none, or it failed."""
         choice, shared = self._in_view(), shared_of(self)
+        shared.restore(self)
         last = choice and shared.last_run(choice.path)
         if shared.readonly:
             self.notify(READONLY, severity="warning")
@@ -125,14 +128,15 @@ class Saving(Drawing):
         elif ask or not last or isinstance(self._outcome()[0], GpuplanError):
             last = last or _first_settings(choice.path, shared)
             title = f"Dry-run {name_of(choice.path)} before and after its edits"
-            screen = AskSettings(title, replace(last, script=choice.path))
+            screen = AskSettings(title, replace(last, script=choice.path, gpu=shared.gpu))
             self.app.push_screen(screen, lambda asked: self._consent(choice, asked))
         else:
-            self._consent(choice, replace(last, script=choice.path))
+            self._consent(choice, replace(last, script=choice.path, gpu=shared.gpu))
 
     def _consent(self, choice: Choice, request: DryRunRequest | None) -> None:
         if request:
-            with_consent(self, choice.path, lambda: self._run(choice, request))
+            asked = replace(request, python=shared_of(self).settings.python)
+            with_consent(self, choice.path, lambda: self._run(choice, asked))
 
     def _run(self, choice: Choice, request: DryRunRequest) -> None:
         def progress(step: Progress) -> None:
@@ -144,6 +148,7 @@ class Saving(Drawing):
             self._settle()
 
         shared_of(self).remember(request)
+        shared_of(self).set_gpu(request.gpu)
         self._file, self._stage = name_of(choice.path), "Starting"
         self.work.start(lambda call: _measure(choice, request, call, call.relay(progress)), done)
         self._settle()

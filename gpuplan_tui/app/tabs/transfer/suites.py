@@ -28,10 +28,10 @@ from ....present import benchmarks as present
 from ....present.blocks import pairs, spaced
 from ....present.look import DOUBTFUL, Look
 from ....present.transfer.figures import NEUTRAL, badge
+from ...handing.handout import Handout
 from ...screens.dialogs import Confirm, Reader
 from ...shared import shared_of
 from ...widgets.background import Background, Call
-from ...widgets.clipboard import copy
 from ...widgets.drawing import Drawing, look_of
 
 _SELECTIONS = (SUITES, *((name,) for name in SUITES))
@@ -51,12 +51,13 @@ class Suites(VerticalScroll):
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("r,f5", "run(False)", "Run", id="run-suites", tooltip="Run the benchmark"),
-        Binding("s", "run(True)", "Short", id="quick-suites", tooltip="Run a quick benchmark"),
+        Binding("s", "run(True)", "Quick", id="quick-suites", tooltip="Run a quick benchmark"),
         Binding("u", "select", "Suite", id="select-suites", tooltip="All suites, or one"),
         Binding("d", "device", "Device", id="suites-device", tooltip="The GPU, or the CPU"),
-        Binding("a", "explain", "Why", id="explain-suites", tooltip="Evidence, notes and spread"),
+        Binding(
+            "a", "explain", "Notes", id="explain-suites", tooltip="Evidence, notices and spread"
+        ),
         Binding("w", "save", "Save", id="save-suites", tooltip="Save the result in the history"),
-        Binding("Y", "copy_command", "Copy the benchmark as a command", False, id="copy-suites"),
         Binding("escape", "cancel", "Cancel", id="cancel-suites", tooltip="Cancel the benchmark"),
         Binding(
             "escape,b", "leave", "Back", id="leave-suites", tooltip="Back to the transfer test"
@@ -73,7 +74,8 @@ class Suites(VerticalScroll):
 
     def __init__(self) -> None:
         super().__init__()
-        self._demo = shared_of(self).demo
+        self._demo, self._python = shared_of(self).demo, shared_of(self).settings.python
+        self._measured: BenchmarkRequest | None = None  # what `report` answers
         self._work, self._saving = Background(self), Background(self)
         self._page = Drawing("suites-page")
         self._choice: Choice | None = None
@@ -101,6 +103,7 @@ class Suites(VerticalScroll):
 
     def _request(self, quick: bool) -> BenchmarkRequest:
         request = BenchmarkRequest(suites=_SELECTIONS[self._selected], quick=quick, recommend=True)
+        request = replace(request, python=self._python)
         if self._on_cpu:
             return replace(request, device="cpu")
         named = self._choice if self._several else None
@@ -212,8 +215,13 @@ class Suites(VerticalScroll):
         def work(call: Call) -> BenchmarkReport:
             return benchmark(request, progress=call.relay(self._advance), cancel=call.cancel)
 
+        def done(outcome: BenchmarkReport | GpuplanError) -> None:
+            if isinstance(outcome, BenchmarkReport):
+                self._measured = request
+            self._done(outcome)
+
         self._error, self._progress = None, BenchmarkProgress(stage="Starting")
-        self._work.start(work, self._done)
+        self._work.start(work, done)
         self.scroll_home(animate=False)
         self._redraw("")
 
@@ -261,9 +269,12 @@ class Suites(VerticalScroll):
             page = spaced([evidence, notices, present.every_case(report)])
             self.app.push_screen(Reader("This benchmark", page))
 
-    def action_copy_command(self) -> None:
-        request = self._request(bool(self.report and self.report.quick))
-        flags = " --quick" * request.quick + " --device cpu" * self._on_cpu
-        flags += f" --suite {request.suites[0]}" * bool(self._selected)
-        flags += f" --gpu {request.gpu}" * (request.gpu is not None)
-        copy(self, f"gpuplan benchmark --recommend{flags}")
+    def handout(self) -> Handout:
+        """The result that is on screen, else the next run."""
+        report = None if self.busy or self._error else self.report
+        request = self._measured if report and self._measured else self._request(False)
+        words = ["gpuplan", "benchmark", "--recommend", *["--quick"] * request.quick]
+        words += ["--device", "cpu"] * (request.device == "cpu")
+        words += ["--suite", request.suites[0]] * (len(request.suites) == 1)
+        words += ["--gpu", str(request.gpu)] * (request.gpu is not None)
+        return Handout([*words, *(["--python", request.python] if request.python else [])], report)

@@ -17,12 +17,13 @@ from gpuplan_engine.schema.common import Progress
 
 from ....present.blocks import spaced
 from ....present.transfer import figures, page, screen
+from ...handing.handout import Handout
 from ...screens.dialogs import Confirm, Reader
 from ...shared import shared_of
 from ...widgets.background import Background, Call
-from ...widgets.clipboard import copy
 from ...widgets.drawing import Drawing, look_of
 from ..base import Tab
+from ..targeting import OPEN_GPU, open_gpu
 from .suites import Suites
 
 
@@ -42,19 +43,20 @@ class TransferTab(Tab):
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("r,f5", "run(False)", "Run", id="run-transfer", tooltip="Run the transfer test"),
-        Binding("s", "run(True)", "Short", id="quick-transfer", tooltip="Run a short test"),
+        Binding("s", "run(True)", "Quick", id="quick-transfer", tooltip="Run a quick test"),
         Binding("b", "suites", "Benchmarks", id="open-suites", tooltip="Open the benchmarks"),
         Binding("right,g", "choose(1)", "GPU", id="next-transfer-gpu", tooltip="Next GPU"),
         Binding("left,G", "choose(-1)", "Previous GPU", False, id="previous-transfer-gpu"),
-        Binding("a", "explain", "Details", id="explain-transfer", tooltip="Notes and every size"),
-        Binding("Y", "copy_command", "Copy the test as a command", False, id="copy-transfer"),
+        Binding("a", "explain", "Notes", id="explain-transfer", tooltip="Notices and every size"),
+        OPEN_GPU,
         Binding("escape", "cancel", "Cancel", id="cancel-transfer", tooltip="Cancel the test"),
         Binding("escape", "back", "Back", id="back-transfer", tooltip="Leave an error"),
     ]
 
     def __init__(self) -> None:
         super().__init__()
-        self._demo = shared_of(self).demo
+        self._shared = shared_of(self)
+        self._demo = self._shared.demo
         self._listing, self._work = Background(self), Background(self)
         self._sheet, self._status = _Sheet("transfer-sheet"), Static(id="transfer-status")
         self._suites = Suites()
@@ -124,6 +126,13 @@ class TransferTab(Tab):
                     places, key=lambda at: (bool(outcome[at].obstacle), not outcome[at].stored)
                 )
             self._choices, self._absent = outcome, None
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """A test that is running stays in view."""
+        devices = [choice.device for choice in self._choices]
+        if not self.busy and (chosen := self._shared.chosen(devices)):
+            self._chosen = devices.index(chosen)
         self._redraw()
 
     def _redraw(self) -> None:
@@ -172,7 +181,7 @@ class TransferTab(Tab):
                 return not self.busy and len(self._choices) > 1
             case "explain":
                 return self.report is not None
-            case "copy_command":
+            case "open_gpu":
                 return self._choice is not None
         return True
 
@@ -190,6 +199,7 @@ class TransferTab(Tab):
 
     def action_choose(self, by: int) -> None:
         self._chosen, self._cancelled = (self._chosen + by) % len(self._choices), False
+        self._shared.set_device(self._choices[self._chosen].device)
         self._redraw()
 
     def action_run(self, quick: bool) -> None:
@@ -214,6 +224,11 @@ class TransferTab(Tab):
                 self._errors[index] = outcome
             else:
                 self._reports[index] = outcome
+                self.post_message(self.Measured())
+                if not (self._demo or self._shared.local):
+                    self.notify(
+                        "o opens this GPU in the Estimate tab, where this prices offloading."
+                    )
             self._redraw()
 
         self._listing.stop()
@@ -242,8 +257,14 @@ class TransferTab(Tab):
             parts = [page.notices(report), figures.every_size(report), Text(page.METHOD, "dim")]
             self.app.push_screen(Reader("This transfer test", spaced(parts)))
 
-    def action_copy_command(self) -> None:
+    def action_open_gpu(self) -> None:
         if choice := self._choice:
-            quick = " --quick" if self.report and self.report.quick else ""
-            demo = " --demo" if self._demo else ""
-            copy(self, f"gpuplan{demo} transfer --gpu {choice.device.index}{quick}")
+            open_gpu(self, choice.device, choice.device.name)
+
+    def handouts(self) -> list[Handout]:
+        if self._suites.display:
+            return [self._suites.handout()]
+        if not (choice := self._choice):
+            return []
+        words = ["gpuplan", *["--demo"] * self._demo, "transfer", "--gpu", str(choice.device.index)]
+        return [Handout(words + ["--quick"] * bool(self.report and self.report.quick), self.report)]

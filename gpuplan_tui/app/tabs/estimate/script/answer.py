@@ -19,10 +19,11 @@ from gpuplan_engine.schema.dry_run import DryRunReport, DryRunRequest
 from .....present import margin
 from .....present.plot import timeline_plot
 from .....present.terminal import progress_words
+from ....handing.handout import Handout, of_line
 from ....screens.dialogs import Reader
 from ....scripts import words
 from ....scripts.consent import with_consent
-from ....scripts.settings import called, refusal
+from ....scripts.settings import called, command, refusal
 from ....scripts.sources import Shown, Sources
 from ....shared import shared_of
 from ....widgets.background import Background, Call
@@ -243,6 +244,11 @@ class ScriptAnswer(Vertical):
             source, report, look = self._source, answer.report, look_of(self)
             mark, place = source.chosen, f"{source.at + 1} of {len(source.marks)}"
             self._line.show(lambda width, _: pages.chosen_line(report, mark, place, width, look))
+
+    def handouts(self) -> list[Handout]:
+        answer = None if self._why_outdated() else self._shown
+        report = answer.report if answer else None
+        return [of_line(command(self._wanted), report)] if self._wanted else []
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         if action in ("start", "cancel"):

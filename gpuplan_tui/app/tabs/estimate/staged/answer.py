@@ -118,7 +118,7 @@ class StagedAnswer(Vertical, can_focus=True):
         if _files(request) != _files(self._asked):
             self._outcome = self._chosen = None
         self._asked, self._stage = request, "Reading"
-        self.work.start(lambda call: _estimate(request, call, self), self._show)
+        self.work.start(lambda call: _estimate(request, call, self), self.show)
         if self._grace is None:
             self._grace = self.set_timer(_GRACE_SECONDS, self._withdraw)
         self._redraw()
@@ -145,7 +145,7 @@ class StagedAnswer(Vertical, can_focus=True):
             self.refresh_bindings()
         self._grace, self._withdrawn = None, False
 
-    def _show(self, outcome: StagesReport | GpuplanError) -> None:
+    def show(self, outcome: StagesReport | GpuplanError) -> None:
         self._outcome = outcome
         self._settle()
         if isinstance(outcome, StagesReport):
@@ -179,7 +179,7 @@ class StagedAnswer(Vertical, can_focus=True):
 
     def action_cancel(self) -> None:
         self.work.stop()
-        self._show(Cancelled(message="The reading was cancelled.", hint="Nothing was changed."))
+        self.show(Cancelled(message="The reading was cancelled.", hint="Nothing was changed."))
 
     def action_move(self, by: int) -> None:
         if (report := self.report) and self._cursor:

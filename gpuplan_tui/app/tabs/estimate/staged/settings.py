@@ -13,6 +13,7 @@ from gpuplan_engine.schema.profiles import DEFAULT_URL
 from gpuplan_engine.schema.stages import FilesRequest, StagesReport, WorkflowRequest
 
 from .... import paths
+from ....shared import shared_of
 from ....widgets.fields import Choice, Completion, PathField, TextField
 from ..settings import Field, as_text, whole_number
 from ..subject import Subject
@@ -87,6 +88,7 @@ class StagedSettings(Vertical):
             )
             group = "group" * (field.name in _GROUP_STARTS)
             self._rows[field.name] = Horizontal(Label(field.label), widget, classes=group)
+        self._widgets["models_dirs"].value = paths.listed(shared_of(self).models_dirs)
 
     def compose(self) -> ComposeResult:
         yield from self._rows.values()

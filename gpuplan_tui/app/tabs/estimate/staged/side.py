@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from textual.widget import Widget
 
-from gpuplan_engine.api import EstimateRequest
-from gpuplan_engine.core.text import clean
+from gpuplan_engine.api import EstimateRequest, GpuplanError
 from gpuplan_engine.schema.stages import FilesRequest, StagesReport
 
+from ....handing.handout import Handout, of_line
 from ....screens.picker import Picker
 from ..form import Form
 from ..view import View
@@ -57,6 +57,10 @@ class Side:
         self._view = view
         self._serve()
 
+    def hold(self, why: GpuplanError) -> None:
+        self.forget()
+        self.answer.show(why)
+
     def _serve(self) -> None:
         asked, served = self._asked, None
         if self._view and self._settings.mode == "serving" and isinstance(asked, FilesRequest):
@@ -87,8 +91,7 @@ class Side:
         else:
             self._profiler.start(self._settings.text("server"))
 
-    @staticmethod
-    def command(request: Staged) -> str:
+    def handout(self, request: Staged) -> Handout:
         from gpuplan_engine.api.weighing import stages_command
 
-        return clean(stages_command(request))
+        return of_line(stages_command(request), self.answer.report)

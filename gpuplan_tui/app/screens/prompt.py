@@ -12,8 +12,8 @@ from textual.widgets import Input, Static
 
 from gpuplan_engine.api import InputError
 
-from ....present.look import BAD
-from ...widgets.fields import TextField
+from ...present.look import BAD
+from ..widgets.fields import TextField
 
 
 class Prompt(ModalScreen[None]):

@@ -1,0 +1,24 @@
+"""A report as the JSON document that `--json` prints."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from .common import Envelope
+
+# Every estimate has these keys. The header of a model file does not settle them.
+UNKNOWN_OF_STAGES = (
+    "trainable_parameters",
+    "peak_allocated_bytes",
+    "peak_reserved_bytes",
+    "step_seconds",
+)
+
+
+def answer_line(command: str, report: Any, **more: Any) -> str:
+    """`command` names the schema, and `more` is added to the result. It is all ASCII."""
+    result = msgspec.structs.asdict(report) | more
+    notices = result.pop("notices")
+    envelope = Envelope(schema=f"gpuplan.{command}/1", ok=True, result=result, notices=notices)
+    return json.dumps(msgspec.to_builtins(envelope)) + "\n"

@@ -1,0 +1,1 @@
+"""What a tab hands out: its command and its report."""

@@ -1,0 +1,1 @@
+"""What the app keeps from one start to the next."""
