@@ -30,4 +30,33 @@ LIGHT = Theme(
     panel="#dde1e8",
     dark=False,
 )
-CYCLE = (DARK.name, LIGHT.name, "ansi-dark")
+# The terminal's own colours. It never assumes a background, so it suits a light one too.
+ANSI = Theme(
+    name="ansi-dark",
+    ansi=True,
+    primary="ansi_blue",
+    secondary="ansi_magenta",
+    accent="ansi_yellow",
+    success="ansi_green",
+    warning="ansi_yellow",
+    error="ansi_red",
+    foreground="ansi_default",
+    background="ansi_default",
+    surface="ansi_default",
+    panel="ansi_default",
+    boost="ansi_default",
+    variables={
+        "ansi-background": "ansi_default",
+        "ansi-foreground": "ansi_default",
+        "text-primary": "ansi_cyan",
+        "border": "ansi_blue",
+        "block-cursor-background": "ansi_blue",
+        "block-cursor-blurred-background": "ansi_blue",
+        "footer-key-foreground": "ansi_cyan",
+        "input-selection-foreground": "ansi_black",
+        **dict.fromkeys(
+            (f"scrollbar-background{state}" for state in ("", "-hover", "-active")), "ansi_default"
+        ),
+    },
+)
+CYCLE = (DARK.name, LIGHT.name, ANSI.name)

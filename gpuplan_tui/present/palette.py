@@ -1,6 +1,7 @@
-"""Our colours on a terminal that has sixteen or none, and on a light background."""
+"""Our colours on a terminal that has 256, sixteen or none, and on a light background."""
 
 import colorsys
+import math
 from functools import lru_cache
 
 from rich.color import Color
@@ -18,6 +19,26 @@ _EXACT = {Color.parse(p.colour).triplet: _BRIGHT_MAGENTA for p in TENSORS if p.l
 _LEAST_SATURATION = 0.25
 _DEFAULT = Color.default()
 LEAST_CONTRAST = 4.0
+_LEVELS = (0, 95, 135, 175, 215, 255)  # of xterm's cube
+
+
+def _of_256(colour: Color) -> Color:
+    """The nearest, greys included. Rich's own choice turns a slate panel navy."""
+    if (wanted := colour.triplet) is None:
+        return colour
+    # A tie goes up, which keeps the optimizer's violet apart from the weights' blue.
+    red, green, blue = (
+        min(range(5, -1, -1), key=lambda at: abs(_LEVELS[at] - part)) for part in wanted
+    )
+    grey = min(max(round((sum(wanted) / 3 - 8) / 10), 0), 23)
+    near = Color.from_ansi(16 + 36 * red + 6 * green + blue), Color.from_ansi(232 + grey)
+    return min(near, key=lambda each: math.dist(each.get_truecolor(), wanted))
+
+
+@lru_cache(1024)
+def in_256(style: Style) -> Style:
+    fore, back = (colour and _of_256(colour) for colour in (style.color, style.bgcolor))
+    return style + Style.from_color(fore, back)
 
 
 def _of_sixteen(colour: Color) -> Color:

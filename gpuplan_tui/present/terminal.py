@@ -13,10 +13,11 @@ from gpuplan_engine.schema.common import Progress, Verbatim
 
 from .blocks import notice_label
 from .look import BAD, Look
-from .palette import in_sixteen
+from .palette import in_256, in_sixteen
 from .plain import escaped, locale_lacks_unicode, terminal_lacks_unicode
 
 WIDEST = 100
+_PALETTES = {"256": in_256, "standard": in_sixteen, "windows": in_sixteen}
 
 
 def progress_words(progress: Progress) -> str:
@@ -185,10 +186,10 @@ class Terminal:
 
     def _fitted(self, segments: Iterable[Segment], console: Console) -> Text:
         """In the characters and the colours that the terminal has."""
-        few = console.color_system in ("standard", "windows") and not console.no_color
+        fit = _PALETTES.get(console.color_system or "")
         return Text.assemble(
             *(
-                (self._spelled(text), in_sixteen(style) if style and few else style or "")
+                (self._spelled(text), fit(style) if style and fit else style or "")
                 for text, style, _ in segments
             )
         )
