@@ -57,8 +57,11 @@ FORMATS = {
     "bundle": Format(("project/bundle.zip",), "cards.bundling.BUNDLE_SCHEMA", _SCHEMA),
     "cache": Format(("home/cache/traces/*",), "store.blobs._HEADER", rb"gpuplan cache (\d+)"),
 }
-# Locks are empty, nothing reads a log, and a hub's answers are kept for an hour in a cache entry.
-NO_FORMAT = ("*.lock", "*/locks/*", "*/.gitignore", "home/cache/*.log", "home/cache/lookups/*")
+NO_FORMAT = (
+    *("*.lock", "*/locks/*", "*/.gitignore", "home/cache/*.log"),  # nothing reads what they hold
+    "home/cache/hub/*",  # huggingface_hub's own
+    "home/cache/lookups/*",  # cache entries that are trusted for an hour
+)
 
 
 def format_at(path):

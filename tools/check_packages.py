@@ -38,7 +38,7 @@ class Net(torch.nn.Module):
 GPT2_PARAMETERS = 124_439_808
 TABS = ("Doctor", "Monitor", "Transfer", "Estimate", "Plan", "Review")
 _FIRST_SCREEN_SECONDS = 120
-_INHERITED = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "CONDA_PREFIX", "COLUMNS", "LINES")
+_INHERITED = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONDONTWRITEBYTECODE")
 
 
 class Failed(Exception):
@@ -122,7 +122,7 @@ def opens(place: Place) -> None:
 
     master, slave = os.openpty()
     termios.tcsetwinsize(slave, (40, 120))
-    env = place.env | {"TERM": "xterm-256color", "LANG": "C.UTF-8"}
+    env = place.env | {"TERM": "xterm-256color", "LANG": "C.UTF-8", "COLUMNS": "120", "LINES": "40"}
     app = subprocess.Popen(
         [place.bin / "gpuplan"], cwd=place.work, env=env, stdin=slave, stdout=slave, stderr=slave
     )
@@ -159,8 +159,9 @@ def runs_headless(place: Place) -> None:
 def check(case: str, clone: Path, wheel: Path) -> int:
     """How many of its checks fail."""
     source, _, extra = case.partition("+")
-    address = wheel.as_uri() if source == "wheel" else f"git+{clone.as_uri()}"
-    wanted = f"gpuplan{f'[{extra}]' if extra else ''} @ {address}"
+    extras = f"[{extra}]" if extra else ""
+    address = clone.as_uri().replace("file://", "git+file://localhost")  # older pips need a host
+    wanted = f"{wheel}{extras}" if source == "wheel" else f"gpuplan{extras} @ {address}"
     print(case, flush=True)
     with tempfile.TemporaryDirectory(dir=clone.parent) as folder:
         place, failures = Place(Path(folder)), 0
@@ -180,7 +181,8 @@ def check(case: str, clone: Path, wheel: Path) -> int:
 def main(cases: tuple[str, ...]) -> None:
     with tempfile.TemporaryDirectory(prefix="gpuplan-packages-") as scratch:
         clone, wheel = built(Path(scratch))
-        sys.exit(int(sum(check(case, clone, wheel) for case in cases or CASES) > 0))
+        failures = sum(check(case, clone, wheel) for case in cases or CASES)
+    sys.exit(int(failures > 0))
 
 
 if __name__ == "__main__":

@@ -24,7 +24,8 @@ class Shapes:
         for option in after:
             like = [each for each in before if _kind(each) == _kind(option)]
             if like:
-                found += min((self._same_kind(each, option, at) for each in like), key=len)
+                nearest = min((self._same_kind(each, option, at) for each in like), key=len)
+                found += nearest
             elif _kind(option) == "null":
                 found.append(f"{at} can now be null")
             else:

@@ -184,5 +184,8 @@ def test_a_command_is_recorded_with_every_spelling():
     size = {"takes": "integer", "default": 3}
     assert promises.flags(click.Command("c", params=options)) == {
         "argument 1": {"takes": "text", "many": True, "required": True},
-        "--size": size, "-s": size, "--fast": {}, "--slow": {},
+        "--size": size,
+        "-s": size,
+        "--fast": {},
+        "--slow": {},
     }
