@@ -56,6 +56,7 @@ class CudaProcess:
                 stdout=subprocess.PIPE,
                 stderr=self._errors,
                 start_new_session=True,  # Ctrl+C is ours to handle
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),  # the same, on Windows
             )
         except OSError as error:
             message = f"The process for CUDA could not be started: {error}."

@@ -55,8 +55,8 @@ def _command(python: str, name: str, cancel: CancelToken) -> Command:
 
 
 def _machine(python: str, cancel: CancelToken) -> Machine:
-    if getattr(sys, "frozen", False) and python == sys.executable:
-        return Machine(problem="this build of gpuplan has no Python of its own")
+    if pythons.is_exe(python):
+        raise pythons.none_found()
     with _folder_with("device") as folder:
         check = _command(python, "device", cancel).run(folder)[0]
         try:
@@ -69,11 +69,13 @@ def python_with_torch(named: str | None, cancel: CancelToken, this: Visit) -> tu
     lacking: list[str] = []
     for python in pythons.candidates(named):
         if (machine := _machine(python, cancel)).problem is None:
-            for said in lacking:
-                this.tell("other-python", f"{said} gpuplan's own Python ran instead.", "note")
+            notices = [pythons.passed_over(why, "ran") for why in lacking]
+            for notice in (*notices, *pythons.said(python), *pythons.not_run(named)):
+                this.tell(notice.code, notice.message, "note")
             return python, msgspec.structs.replace(machine, name=clean(machine.name))
         lacking.append(f"{python} cannot import torch: {(machine.problem or '').rstrip('.')}.")
-    hint = "Name a Python that has torch with --python, or install gpuplan[torch]."
+    install = "" if pythons.frozen() else ", or install gpuplan[torch]"
+    hint = f"Name a Python that has torch with --python{install}."
     raise MissingError("no-torch", " ".join(lacking), hint)
 
 

@@ -52,7 +52,8 @@ def _trace(facts: Facts) -> Answer:
         return "no" if known else "unknown", "needs torch 2.6 and Python 3.10, or newer"
     stack = next((stack for stack in stacks if "transformers" in stack.packages), stacks[0])
     where = {"named": ", given --python", "comfyui": ", given --python"}.get(stack.origin, "")
-    where = where if stack is facts.stack else ", in gpuplan's own Python"
+    if stack is not facts.stack:
+        where = ", in gpuplan's own Python" if stack.origin == "own" else f", in {stack.python}"
     if "transformers" not in stack.packages:
         return "partly", f"your own modules{where}; hub models need transformers"
     if "peft" not in stack.packages:

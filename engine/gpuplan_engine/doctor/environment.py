@@ -4,35 +4,18 @@ import importlib.machinery
 import os
 import platform
 import re
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import msgspec
-
 from ..core.errors import InputError
 from ..core.text import clean
-from ..jobs.pythons import candidates
+from ..jobs import asking, places, pythons
 from ..schema.common import Notice
 from .system import System, names_in
 
-Origin = Literal["named", "active", "comfyui", "own"]
-ANSWER_SECONDS = 10
-# ComfyUI's portable build spells it with one d.
-_EMBEDDED = ("python_embeded", "python_embedded", "../python_embeded", "../python_embedded")
-_IN_PROJECT = (*_EMBEDDED, ".venv", "venv")
-_MARK = b"\ngpuplan:"
-# The working folder leaves the path before any import. Finding a package does not run it.
-_QUESTION = """\
-import sys
-sys.path[:] = [entry for entry in sys.path if entry]
-import importlib.util, json
-spec = importlib.util.find_spec("torch")
-torch = spec.origin if spec and spec.has_location else None
-print("\\ngpuplan:" + json.dumps(["%d.%d.%d" % sys.version_info[:3], sys.prefix, sys.path, torch]))
-"""
+Origin = Literal["named", "active", "comfyui", "found", "own"]
 
 
 @dataclass(frozen=True)
@@ -48,52 +31,30 @@ class Environment:
     notices: tuple[Notice, ...] = ()
 
 
-def _inside(folder: Path, names: tuple[str, ...]) -> str | None:
-    for name in names:
-        try:
-            if os.path.isdir(folder / name):
-                return candidates(str(folder / name))[0]
-        except InputError:
-            continue
-    return None
-
-
 def _choose(named: str | None, system: System) -> tuple[str, Origin]:
     if named is not None:
         if not named.strip() or "\0" in named:
             raise InputError("bad-python", "--python names no file.", "Give it an interpreter.")
-        try:
-            return candidates(named)[0], "named"
-        except InputError:
-            if python := _inside(Path(os.path.expanduser(named)), _IN_PROJECT):
-                return python, "named"
-            raise
+        return pythons.candidates(named)[0], "named"
     active = system.variables.get("VIRTUAL_ENV") or system.variables.get("CONDA_PREFIX")
-    if active and (python := _inside(Path(active), (".",))):
+    if active and (python := places.in_folder(active)):
         return python, "active"
-    if python := _inside(system.folder, _EMBEDDED):
+    if python := next(places.inside(system.folder, places.EMBEDDED), None):
         return python, "comfyui"
+    return _last_resort()
+
+
+def _last_resort() -> tuple[str, Origin]:
+    if pythons.frozen() and not pythons.is_exe(python := pythons.candidates(None)[-1]):
+        return python, "found"
     return sys.executable, "own"
 
 
 def _asked(python: str, origin: Origin) -> Environment | str:
     """Or why it gave no answer."""
-    try:
-        done = subprocess.run(
-            [python, "-B", "-c", _QUESTION],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=ANSWER_SECONDS,
-        )
-        line = done.stdout.rpartition(_MARK)[2].partition(b"\n")[0]
-        shape = tuple[str, str, list[str], str | None]
-        version, prefix, path, torch = msgspec.json.decode(line, type=shape)
-    except OSError as error:
-        return f"cannot be started ({error.strerror})"
-    except subprocess.TimeoutExpired:
-        return f"did not answer in {ANSWER_SECONDS} s"
-    except (ValueError, msgspec.DecodeError):
-        return f"did not answer as a Python 3 does (exit status {done.returncode})"
+    if isinstance(answer := asking.ask(python), str):
+        return answer
+    version, prefix, path, torch = answer
     folders = tuple(map(Path, path))
     if not any(map(os.path.isdir, folders)):  # Windows' Python, started from WSL
         return "keeps its packages at paths of another system"
@@ -120,10 +81,18 @@ def _from_layout(python: str, origin: Origin, notices: tuple[Notice, ...] = ()) 
 def own_environment(origin: Origin = "own") -> Environment:
     """A frozen build has no packages to look at."""
     working = os.path.realpath(".") if os.path.exists(".") else ""
-    entries = () if getattr(sys, "frozen", False) else sys.path
+    entries = () if pythons.frozen() else sys.path
     folders = tuple(Path(entry) for entry in entries if entry and entry != working)
     version, prefix = platform.python_version(), Path(sys.prefix)
     return Environment(sys.executable, origin, version, prefix, folders, _with_torch(folders))
+
+
+def fallback_environment() -> Environment:
+    """The one that traces when the active one cannot."""
+    python, origin = _last_resort()
+    if origin == "found" and isinstance(answer := _asked(python, origin), Environment):
+        return answer
+    return own_environment()
 
 
 def find_environment(named: str | None, system: System) -> Environment:

@@ -17,7 +17,7 @@ from ..schema.devices import Snapshot
 from ..schema.doctor import DoctorReport, DoctorRequest
 from ..store import transfers
 from .checks.memory import may_spill
-from .environment import Environment, find_environment, own_environment
+from .environment import Environment, fallback_environment, find_environment
 from .facts import Facts
 from .host import read_host
 from .kernel import read_kernel
@@ -116,6 +116,7 @@ def _gather(
     cancel.check()
     progress(Progress(stage="Reading the packages"))
     stack, packages = read_stack(environment, system)
+    fallback = read_stack(fallback_environment(), system)[0] if stack.origin == "active" else None
     visible = system.variables.get("CUDA_VISIBLE_DEVICES")
     return Facts(
         host=read_host(system),
@@ -125,7 +126,7 @@ def _gather(
         kernel=read_kernel(system),
         cuda=cuda,
         packages=packages,
-        fallback=read_stack(own_environment(), system)[0] if stack.origin == "active" else None,
+        fallback=fallback,
         visible_devices=visible and clean(visible)[:200],
         absent_pids=frozenset(absent),
         transfers=stored,

@@ -11,6 +11,7 @@ import msgspec
 
 from ..core.cancel import CancelToken
 from ..core.errors import InputError, MissingError
+from ..jobs.pythons import not_run
 from ..jobs.session import Session, kept, run_trace
 from ..schema.common import Notice, OnProgress, Progress
 from ..schema.estimate import EstimateReport, EstimateRequest
@@ -55,7 +56,10 @@ class Estimator:
         if request.fresh is True:
             self._memory.hub_models.clear()
             self._memory.missing.clear()
-        return prepare(request, lambda model: self._locate(model, request.fresh))
+        case = prepare(request, lambda model: self._locate(model, request.fresh))
+        if request.method != "formula":
+            self.notices += not_run(request.python)
+        return case
 
     def _locate(self, model: object, fresh: bool) -> Source:
         if not (isinstance(model, str) and is_hub_model(model)):

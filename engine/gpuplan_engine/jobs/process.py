@@ -16,6 +16,7 @@ from typing import Any
 
 from ..core.cancel import CancelToken
 from ..core.errors import GpuplanError, InputError, MissingError
+from .pythons import is_exe, none_found
 
 WORKER = Path(__file__).resolve().parent.parent / "worker" / "main.py"
 # Importing torch from a cold disk can take minutes, whatever the model is.
@@ -31,6 +32,12 @@ _ENVIRONMENT = {
 }
 MISSING = ("no-torch", "missing-package")
 _FRAME = re.compile(r'File "(.+)", line (\d+) in ')
+_LIBRARY = re.compile(r"-packages|[\\/][Ll]ib[\\/]python\d|\\Lib\\|python\d+\.zip|^<")
+_NO_RAM = (
+    "a full page file can cause it too"
+    if sys.platform == "win32"
+    else "signal 9 often means no RAM left"
+)
 
 Message = dict[str, Any]
 
@@ -43,6 +50,8 @@ def _relevant_environment() -> dict[str, str]:
 class WorkerProcess:
     def __init__(self, python: str, *, real_devices: bool | None = None) -> None:
         """Only a task says whether it wants `real_devices`. Any other worker traces."""
+        if is_exe(python):
+            raise none_found()
         self.python, self._traces = python, real_devices is None
         self._messages: queue.Queue[bytes | None] = queue.Queue()
         self._output = b""
@@ -52,8 +61,14 @@ class WorkerProcess:
         # The worker dies when the writing end of this pipe closes, even if we are killed.
         lifeline = os.pipe() if sys.platform == "linux" else ()
         self._lifeline = list(lifeline[1:])
+        start: Callable[..., subprocess.Popen[bytes]] = subprocess.Popen
+        if sys.platform == "win32":
+            from .windows import Job
+
+            self._job = Job()
+            start = self._job.start
         try:
-            self._process = subprocess.Popen(
+            self._process = start(
                 [python, str(WORKER), *map(str, lifeline[:1])],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -149,8 +164,7 @@ class WorkerProcess:
         """From the stack that faulthandler wrote, which lists the innermost frame first."""
         dump = self.output.rpartition("Current thread")[2]
         for path, line in _FRAME.findall(dump):
-            library = re.search(r"-packages|[\\/]lib[\\/]python\d|^<", path, re.IGNORECASE)
-            if not library and not path.startswith(str(WORKER.parent)):
+            if not _LIBRARY.search(path) and not path.startswith(str(WORKER.parent)):
                 return f" at {path}:{line}"
         return ""
 
@@ -176,10 +190,7 @@ class WorkerProcess:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
         self.kill()
-        status = self._process.returncode
-        how = (
-            f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
-        )
+        how = _ending(self._process.returncode)
         if not started:
             last = self.output.strip().rpartition("\n")[2][:200]
             return InputError(
@@ -191,17 +202,19 @@ class WorkerProcess:
             return InputError(
                 "worker-crashed",
                 f"The worker ended with {how}{self._last_line_of_users_code()}.",
-                "Signal 9 often means no RAM left; `gpuplan doctor` checks torch and the GPU.",
+                f"{_NO_RAM[0].upper()}{_NO_RAM[1:]}; `gpuplan doctor` checks torch and the GPU.",
             )
         return InputError(
             "worker-crashed",
             f"The tracing process ended with {how}{self._last_line_of_users_code()}.",
-            "Look for native code or an exit call in the model; signal 9 often means no RAM left.",
+            f"Look for native code or an exit call in the model; {_NO_RAM}.",
         )
 
     def _cut_lifeline(self) -> None:
         while self._lifeline:
             os.close(self._lifeline.pop())
+        if sys.platform == "win32":
+            self._job.close()
 
     def kill(self) -> None:
         """End the worker and whatever it started. Safe to repeat."""
@@ -209,7 +222,7 @@ class WorkerProcess:
         if not self._process.stdin.closed:
             with contextlib.suppress(OSError):
                 if sys.platform == "win32":
-                    self._process.kill()
+                    self._job.close()
                 else:
                     os.killpg(self._process.pid, signal.SIGKILL)
             with contextlib.suppress(OSError):
@@ -218,6 +231,13 @@ class WorkerProcess:
         self._process.wait()
         self._drain.join(1)
         self._cut_lifeline()
+
+
+def _ending(status: int) -> str:
+    """Windows' own reasons, such as 0xC0000005, are known by their hexadecimal form."""
+    if status < 0:
+        return f"signal {-status} ({signal.strsignal(-status)})"
+    return f"status 0x{status:08X}" if status >> 31 else f"status {status}"
 
 
 def failure_of(failure: dict[str, str]) -> GpuplanError:

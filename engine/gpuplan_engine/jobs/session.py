@@ -11,6 +11,7 @@ from ..core.errors import Cancelled, MissingError
 from ..schema.common import Notice, OnProgress, Progress
 from ..schema.trace import Trace, TraceJob
 from .process import MISSING, WorkerProcess, failure_of
+from .pythons import passed_over, said
 
 Kept = TypeVar("Kept")
 
@@ -76,8 +77,7 @@ def run_trace(
             try:
                 return _trace_in(session, python, job, patience, progress, cancel)
             except MissingError as error:
-                message = f"{error.message} gpuplan's own Python traced instead."
-                notices.append(Notice(code="other-python", severity="note", message=message))
+                notices.append(passed_over(error.message, "traced"))
                 if error.code == "no-torch":  # trying it again would end the warm worker
                     lacking[python] = notices[-1]
         trace = _trace_in(session, pythons[-1], job, patience, progress, cancel)
@@ -117,4 +117,5 @@ def _trace_in(
             session.close()
     if "error" in reply:
         raise failure_of(reply["error"])
-    return msgspec.convert(reply["result"], Trace)
+    trace = msgspec.convert(reply["result"], Trace)
+    return msgspec.structs.replace(trace, notices=trace.notices + said(python))

@@ -196,23 +196,13 @@ class _NotStarted(Exception):
     pass
 
 
-def _environment(variables: Mapping[str, str]) -> dict[str, str]:
-    """The user's own, without what a frozen build adds."""
-    found = {name: value for name, value in os.environ.items() if not name.startswith("_PYI_")}
-    if getattr(sys, "frozen", False):
-        found.pop("LD_LIBRARY_PATH", None)
-        if original := found.pop("LD_LIBRARY_PATH_ORIG", None):
-            found["LD_LIBRARY_PATH"] = original
-    return {"PYTHONUNBUFFERED": "1", **found, **variables}
-
-
 @contextlib.contextmanager
 def _process_tree(
     text: str, folder: Path, variables: Mapping[str, str], mark: str
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """On leaving, the command and all that it started are dead."""
     pipe = subprocess.PIPE
-    environment = _environment({**variables, _MARK: mark})
+    environment = {"PYTHONUNBUFFERED": "1", **os.environ, **variables, _MARK: mark}
     with contextlib.ExitStack() as ending:
         try:
             if sys.platform == "win32":
@@ -220,7 +210,7 @@ def _process_tree(
 
                 job = windows.Job()
                 ending.callback(job.close)
-                process = subprocess.Popen(
+                process = job.start(
                     text,
                     shell=True,
                     cwd=folder,
@@ -228,11 +218,7 @@ def _process_tree(
                     stdin=subprocess.DEVNULL,
                     stdout=pipe,
                     stderr=pipe,
-                    creationflags=windows.SUSPENDED | subprocess.CREATE_NO_WINDOW,
                 )
-                ending.callback(process.kill)
-                job.add(process.pid)  # before it can start anything
-                psutil.Process(process.pid).resume()
             else:
                 process = subprocess.Popen(
                     ["/bin/sh", "-c", _WATCHED, "sh", text],

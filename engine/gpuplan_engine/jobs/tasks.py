@@ -10,6 +10,7 @@ from ..core.cancel import CancelToken
 from ..core.errors import MissingError
 from ..schema.common import Notice
 from .process import Message, WorkerProcess, failure_of
+from .pythons import passed_over, said
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,11 @@ def run_task(
     notices = []
     for python in pythons[:-1]:
         try:
-            return Done(_run_in(python, task, hear, cancel), python, ())
+            return Done(_run_in(python, task, hear, cancel), python, tuple(said(python)))
         except MissingError as error:
-            message = f"{error.message} gpuplan's own Python was used instead."
-            notices.append(Notice(code="other-python", severity="note", message=message))
-    return Done(_run_in(pythons[-1], task, hear, cancel), pythons[-1], tuple(notices))
+            notices.append(passed_over(error.message, "was used"))
+    python = pythons[-1]
+    return Done(_run_in(python, task, hear, cancel), python, (*notices, *said(python)))
 
 
 def _run_in(

@@ -8,6 +8,7 @@ from __future__ import annotations
 import faulthandler
 import importlib
 import importlib.util
+import io
 import json
 import os
 import queue
@@ -26,6 +27,9 @@ def _take_channels() -> tuple[TextIO, TextIO]:
     replies = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    for stream in (sys.stdout, sys.stderr):  # an embedded Python ignores PYTHONIOENCODING
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     return requests, replies
 
 
