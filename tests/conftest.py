@@ -13,6 +13,7 @@ sys.dont_write_bytecode = False
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
+import portable  # noqa: E402
 from gpuplan_engine.api import Session  # noqa: E402
 from gpuplan_engine.estimate.opening import opening_report  # noqa: E402
 
@@ -20,6 +21,12 @@ settings.register_profile(
     "seeded", derandomize=True, max_examples=100, deadline=None, database=None
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if reason := portable.why_left_out(item.nodeid):
+            item.add_marker(pytest.mark.skip(reason=reason))
 
 
 def pytest_collection_finish():

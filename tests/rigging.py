@@ -23,7 +23,8 @@ UNAVAILABLE = (
 def build():
     """The folder of the libraries, compiled once for each state of their source."""
     sources = [RIG / "fake_nvml.c", RIG / "fake_cuda.c"]
-    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
+    code = b"".join(map(Path.read_bytes, [*sources, RIG / "system.h"]))
+    digest = hashlib.sha256(code).hexdigest()[:16]
     folder = RIG / "build" / digest
     folder.mkdir(parents=True, exist_ok=True)
     nvml, cuda = folder / "libnvidia-ml.so.1", folder / "libcuda.so.1"

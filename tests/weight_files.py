@@ -8,8 +8,10 @@ torch's order. Data that is not given is a hole, so a file of 50 GB takes no roo
     write_gguf("wan.gguf", model("wan"), "Q8_0", {"general.architecture": "wan"})
 """
 
+import ctypes
 import json
 import math
+import os
 import struct
 import zipfile
 from pathlib import Path
@@ -28,6 +30,23 @@ def _entries(tensors, dtype):
         yield name, kind, tuple(shape), b"".join(data)
 
 
+def extend(file, size):
+    """Without taking room. Windows' truncate would write every zero."""
+    if os.name != "nt":
+        file.truncate(size)
+        return
+    import msvcrt
+
+    file.seek(size)
+    file.flush()
+    kernel, unused = ctypes.WinDLL("kernel32", use_last_error=True), ctypes.c_uint32()
+    handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
+    kernel.DeviceIoControl(handle, 0x900C4, None, 0, None, 0, ctypes.byref(unused), None)  # sparse
+    os.lseek(file.fileno(), size, os.SEEK_SET)
+    if not kernel.SetEndOfFile(handle):
+        raise ctypes.WinError(ctypes.get_last_error())
+
+
 def _write(path, header, size, pieces=()):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -36,7 +55,7 @@ def _write(path, header, size, pieces=()):
         for offset, data in pieces:
             file.seek(len(header) + offset)
             file.write(data)
-        file.truncate(len(header) + size)
+        extend(file, len(header) + size)
     return str(path)
 
 

@@ -27,8 +27,6 @@ from patching_runs import (
     result,
 )
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-
 # What comes before the command, the command, and the states that recovery may leave.
 STORIES = {
     "apply": (None, ("apply",), {"approved", "applied"}),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from commands import EDITED, FAIL, PASS, SLEEP, append, python
 from gpuplan_engine.api import agent as api
 from gpuplan_engine.core.cancel import CancelToken
 from gpuplan_engine.core.errors import Cancelled, InputError
@@ -33,7 +34,7 @@ def train(model, batches):
         model(batch.cuda()).sum().backward()
         optimizer.step()
 """
-APPEND = "echo '# mine' >> train.py"
+APPEND = f"{append('# mine')} train.py"
 
 
 def test_from_plan_to_rollback(script):
@@ -47,7 +48,7 @@ def test_from_plan_to_rollback(script):
     assert result("apply", run, "--dry-run")["state"] == "approved"
     assert script.read_bytes() == OLD
 
-    applied = result("apply", run, "--test", "grep -q torch.amp.autocast train.py")
+    applied = result("apply", run, "--test", f"{EDITED} train.py")
     assert (applied["state"], applied["validated"], script.read_bytes()) == ("applied", True, NEW)
     assert result("show-plan", run)["diff"] == plan["diff"]
     assert refusal("apply", run)["code"] == "already-applied"
@@ -160,13 +161,16 @@ def test_a_stale_plan_is_refused(script, run):
 
 
 @pytest.mark.parametrize(
-    "command", ["exit 3", "no-such-program", "kill -9 $$", "rm train.py; false"]
+    "command",
+    ["exit 3", "no-such-program", "kill -9 $$", python("os.remove('train.py'); sys.exit(1)")],
+    ids=["exit", "missing", "killed", "deleting"],
 )
 def test_a_failed_test_rolls_back_and_needs_a_new_approval(script, run, command):
     script.chmod(0o750)
+    mode = script.stat().st_mode
     failed = result("apply", run, "--test", command, status=1)
     assert (failed["state"], failed["checks"][-1]["passed"]) == ("rolled-back", False)
-    assert (script.read_bytes(), script.stat().st_mode & 0o777) == (OLD, 0o750)
+    assert (script.read_bytes(), script.stat().st_mode) == (OLD, mode)
     result("approve", run, "--confirm", failed["confirm_phrase"])
     assert result("apply", run)["state"] == "applied"
 
@@ -180,7 +184,7 @@ def test_a_bad_test_command_is_refused_before_any_write(script, run, flags):
 
 
 def test_an_edit_by_a_failing_test_is_saved(script, run):
-    failed = result("apply", run, "--test", f"{APPEND}; false", status=1)
+    failed = result("apply", run, "--test", f"{APPEND} && {FAIL}", status=1)
     [copy] = failed["saved"]
     assert (script.read_bytes(), Path(copy["path"]).read_bytes()) == (OLD, NEW + b"# mine\n")
     assert copy["path"] in failed["notices"]["edit-saved"]
@@ -193,9 +197,10 @@ def test_an_edit_during_a_passing_test_is_kept_but_not_validated(script, run):
     assert script.read_bytes() == NEW + b"# mine\n"
 
 
-@pytest.mark.parametrize(("ending", "status"), [("true", 0), ("false", 1)])
+@pytest.mark.parametrize(("ending", "status"), [(PASS, 0), (FAIL, 1)])
 def test_a_test_that_cleans_the_state_away(script, run, ending, status):
-    result("apply", run, "--test", f"rm -r .gpuplan; {ending}", status=status)
+    clean = python("import shutil; shutil.rmtree('.gpuplan', ignore_errors=True)")
+    result("apply", run, "--test", f"{clean} && {ending}", status=status)
     assert result("rollback", run)["state"] == "rolled-back"
     assert script.read_bytes() == OLD
 
@@ -273,7 +278,7 @@ def test_output_streams_and_cancel_restores(script, run):
         lines.append((line, script.read_bytes()))
         cancel.cancel()
 
-    request = ApplyRequest(run_id=run, test="echo started; sleep 60")
+    request = ApplyRequest(run_id=run, test=f"echo started&& {SLEEP}")
     with pytest.raises(Cancelled, match="holds its original again"):
         api.apply_run(request, progress=stages.append, output=hear, cancel=cancel)
     assert lines == [("started", NEW)]
@@ -282,11 +287,11 @@ def test_output_streams_and_cancel_restores(script, run):
 
 
 def test_source_and_output_are_stored_and_shared_only_on_request(script, run):
-    test = "echo printed-$((6*7))"
+    test = python("print('printed', 6 * 7, sep='-')")
     result("trial", run, "--test", test)
     assert not any(b"secret_name" in data for data in files_under(".gpuplan").values())
     assert "printed-42" not in json.dumps(
-        result("apply", run, "--test", f"{test}; {APPEND}; false", status=1)
+        result("apply", run, "--test", f"{test} && {APPEND} && {FAIL}", status=1)
     )
     stored = files_under(".gpuplan") | files_under(os.environ["GPUPLAN_HOME"])
     assert {path.suffix for path, data in stored.items() if b"secret_name" in data} == {".bak"}

@@ -2,12 +2,11 @@
 
 import json
 import os
-import shlex
-import sys
 from pathlib import Path
 
 import pytest
 
+from commands import PASS, PYTHON
 from gpuplan_engine.agent import home, records
 from gpuplan_engine.agent.policies import Policy
 from gpuplan_engine.api import Cancelled, CancelToken, agent_outcomes
@@ -18,7 +17,6 @@ from gpuplan_engine.schema.measuring import Series
 from gpuplan_engine.store import history
 from patching_runs import OLD, files_under, project, record_path, refusal, result
 
-PYTHON = f"{shlex.quote(sys.executable)} -S"
 SOURCE = OLD.replace(b"import torch\n", b"import torch\nimport rates\nrates.tell(__file__)\n")
 RATES = """
 def tell(path):
@@ -143,7 +141,7 @@ def test_a_failed_benchmark_rolls_back_and_is_blamed_on_the_right_side(ready, ed
         (("--benchmark", "x", "--runs", 2), "bad-setting"),
         (("--benchmark", "x", "--metric", "widgets"), "no-direction"),
         (("--benchmark", "no-such-program"), "bad-command"),
-        (("--benchmark", "true"), "benchmark-misses-file"),
+        (("--benchmark", PASS), "benchmark-misses-file"),
     ],
 )
 def test_refusals_write_nothing(ready, args, code):
@@ -162,10 +160,10 @@ def test_a_policy_needs_its_figure_and_a_change_of_it_is_told(ready):
 
 
 def test_the_real_file_is_never_compared_with_itself(ready):
-    run, here = ready(FAST), shlex.quote(os.getcwd())
-    elsewhere = refusal("trial", run, *bench(f"cd {here} && {PYTHON} train.py"))
+    run, here = ready(FAST), os.getcwd()
+    elsewhere = refusal("trial", run, *bench(f'cd "{here}" && {PYTHON} train.py'))
     assert elsewhere["code"] == "benchmark-misses-file"
-    tried = result("trial", run, *bench(f"{PYTHON} {here}/train.py"))
+    tried = result("trial", run, *bench(f'{PYTHON} "{Path(here, "train.py")}"'))
     assert tried["trial"]["measurement"]["verdict"] == "improved" and not patched()
 
 

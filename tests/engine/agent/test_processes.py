@@ -2,12 +2,14 @@
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 from pathlib import Path
 
 import pytest
 
+from commands import SLEEP, python
 from gpuplan_engine.agent import records
 from gpuplan_engine.api import AnalyzeRequest, analyze
 from gpuplan_engine.api import agent as api
@@ -29,7 +31,8 @@ from patching_runs import (
 )
 from support import codes, is_running, wait_for, written_pids
 
-WAIT = "echo $$ >> pids; until [ -e go ]; do sleep 0.02; done"
+TELL = "print(os.getpid(), file=open('pids', 'a'), flush=True)"
+WAIT = python(f"{TELL}; [time.sleep(0.02) for _ in iter(lambda: os.path.exists('go'), True)]")
 # A child, a child in its own session, and an orphan in its own session.
 DETACH = (
     f"'{sys.executable}' -S -c 'import os, time; os.setsid(); print(os.getpid()); time.sleep(60)'"
@@ -90,8 +93,10 @@ def test_a_live_apply_is_neither_recovered_nor_disturbed(script, run, monkeypatc
     assert result("status", run)["validated"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
-def test_killed_while_the_test_runs(script, run, number):
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM", "SIGINT", "SIGHUP"])
+def test_killed_while_the_test_runs(script, run, name):
+    number = getattr(signal, name)
+
     def work():
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
@@ -107,6 +112,16 @@ def test_killed_while_the_test_runs(script, run, number):
     assert (status["state"], status["validated"], script.read_bytes()) == ("approved", False, OLD)
     assert ("recovered" in status["notices"]) == (number == signal.SIGKILL)
     assert result("rollback", run)["state"] == "rolled-back"
+
+
+def test_a_killed_command_line_leaves_no_test_running_and_is_recovered(script, run):
+    command = [sys.executable, "-m", "gpuplan_engine", "agent", "apply", run, "--test", WAIT]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
+        wait_for(written_pids)
+        child.kill()
+    wait_for(lambda: not is_running(written_pids()[0]), 10)
+    wait_for(lambda: result("status", run)["state"] == "approved", 10)
+    assert script.read_bytes() == OLD
 
 
 def test_under_nohup_a_closed_terminal_stops_nothing(script, run):
@@ -161,7 +176,8 @@ def test_the_time_limit_kills_the_tree_and_rolls_back(script, run):
 
 def test_output_is_made_safe_and_stdin_is_empty(run):
     lines = []
-    test = r"cat; printf '\033[31mred\033[0m\r\n\033]0;x\007[b]\n\377end'"
+    printed = b"\033[31mred\033[0m\r\n\033]0;x\007[b]\n\377end"
+    test = python(f"os.write(1, os.read(0, 9) + bytes.fromhex('{printed.hex()}'))")
     api.apply_run(ApplyRequest(run_id=run, test=test), output=lines.append)
     assert lines == ["red", r"\x1b]0;x\x07[b]", "ÿend"]
 
@@ -171,5 +187,5 @@ def test_a_listener_that_fails_does_not_leave_the_change(script, run):
         raise InputError("closed", "The screen is gone.", "")
 
     with pytest.raises(InputError, match="holds its original again"):
-        api.apply_run(ApplyRequest(run_id=run, test="echo x; sleep 60"), output=broken)
+        api.apply_run(ApplyRequest(run_id=run, test=f"echo x&& {SLEEP}"), output=broken)
     assert script.read_bytes() == OLD

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from commands import EDITED, PASS, SHOW, SLEEP, append, python, there
 from gpuplan_engine.agent import copying
 from gpuplan_engine.api import agent as api
 from gpuplan_engine.core.cancel import CancelToken
@@ -11,7 +12,7 @@ from gpuplan_engine.core.errors import Cancelled
 from gpuplan_engine.schema.agent import TrialRequest
 from patching_runs import OLD, files_under, prepared, refusal, result
 
-EDITED = "grep -q torch.amp.autocast"
+WHERE = python("print(os.getcwd())")
 
 
 @pytest.fixture(autouse=True)
@@ -62,12 +63,13 @@ def test_a_failure_is_remembered_at_approval(run):
 @pytest.mark.parametrize(
     ("test", "verdict", "words"),
     [
-        ("pwd; echo x >> log; cat log; cat train.py >&2", "same", "byte for byte"),
-        ("cat train.py", "different", "line 5"),
-        ("echo $$", "cannot-tell", "varies"),
-        ("true", "cannot-tell", "prints nothing"),
+        (f"{WHERE} && echo x >> log && {SHOW} log && {SHOW} train.py >&2", "same", "byte for byte"),
+        (f"{SHOW} train.py", "different", "line 5"),
+        (python("print(os.urandom(8).hex())"), "cannot-tell", "varies"),
+        (PASS, "cannot-tell", "prints nothing"),
         (f"{EDITED} train.py", "cannot-tell", "fails without"),
     ],
+    ids=["same", "different", "varying", "silent", "failing"],
 )
 def test_comparing_output(run, test, verdict, words):
     trial = result("trial", run, "--test", test, "--compare", status=verdict != "same")["trial"]
@@ -76,7 +78,7 @@ def test_comparing_output(run, test, verdict, words):
 
 def test_the_copy_is_bounded(run, monkeypatch):
     Path("weights.bin").write_bytes(bytes(2 << 20))
-    test = "test ! -e weights.bin -a -e pyproject.toml"
+    test = there("pyproject.toml", but=("weights.bin",))
     tried = result("trial", run, "--test", test, "--max-copy", "1MB")
     assert "weights.bin" in tried["notices"]["not-copied"]
     monkeypatch.setattr(copying, "MOST_ENTRIES", 2)
@@ -84,16 +86,15 @@ def test_the_copy_is_bounded(run, monkeypatch):
 
 
 def test_the_whole_path_of_the_script_leads_to_the_copy(script, run):
-    tried = result("trial", run, "--test", f"cat '{script}'", "--compare", status=1)
+    tried = result("trial", run, "--test", f'{SHOW} "{script}"', "--compare", status=1)
     assert (tried["trial"]["comparison"], tried["notices"]) == ("different", {})
-    for left in (f"echo {script}.txt", f"cd / && cat {script}"):
+    for left in (f"echo {script}.txt", f"cd .. && {SHOW} {script}"):
         assert "names-original" in result("trial", run, "--test", left)["notices"]
 
 
 def test_a_command_that_names_the_original_is_warned_of(script, run):
-    notices = result("trial", run, "--test", f"echo x >> '{script.parent}/pyproject.toml'")[
-        "notices"
-    ]
+    test = f'{append("# x")} "{script.parent}/pyproject.toml"'
+    notices = result("trial", run, "--test", test)["notices"]
     assert "names-original" in notices and "pyproject.toml" in notices["original-changed"]
     assert not result("trial", run, "--test", f"echo {script.parent}-other")["notices"]
 
@@ -104,10 +105,13 @@ def test_a_command_that_names_the_original_is_warned_of(script, run):
 )
 def test_an_environment_is_used_in_place_and_an_editable_install_warned_of(script, run, name, text):
     site, program = Path(".venv/lib/python3.11/site-packages"), Path(".venv/bin/check")
+    if os.name == "nt":
+        site, program = Path(".venv/Lib/site-packages"), Path(".venv/Scripts/check.bat")
     site.mkdir(parents=True)
     program.parent.mkdir()
     Path(".venv/pyvenv.cfg").touch()
-    program.write_text(f"#!/bin/sh\ntest ! -e .venv && {EDITED} train.py\n")
+    start = "@" if os.name == "nt" else "#!/bin/sh\n"
+    program.write_text(f"{start}{there(but=('.venv',))} && {EDITED} train.py\n")
     program.chmod(0o755)
     assert not result("trial", run, "--test", f"{program} && {program.absolute()}")["notices"]
     (site / name).write_text(text.format(script.parent))
@@ -116,22 +120,23 @@ def test_an_environment_is_used_in_place_and_an_editable_install_warned_of(scrip
 
 def test_pythonpath_leads_into_the_copy(script, run, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(script.parent))
-    assert result("trial", run, "--test", f'{EDITED} "$PYTHONPATH/train.py"')["trial"]["passed"]
+    variable = "%PYTHONPATH%" if os.name == "nt" else "$PYTHONPATH"
+    assert result("trial", run, "--test", f'{EDITED} "{variable}/train.py"')["trial"]["passed"]
 
 
 def test_cancelling_records_nothing(script, run):
     cancel = CancelToken()
-    request = TrialRequest(run_id=run, test="echo x; sleep 60")
+    request = TrialRequest(run_id=run, test=f"echo x&& {SLEEP}")
     with pytest.raises(Cancelled):
         api.trial_run(request, output=lambda line: cancel.cancel(), cancel=cancel)
     assert (api.show_run(run).trial, script.read_bytes()) == (None, OLD)
 
 
 def test_a_home_folder_is_not_copied_whole(script, run, monkeypatch):
-    monkeypatch.setenv("HOME", str(script.parent))
+    monkeypatch.setenv("USERPROFILE" if os.name == "nt" else "HOME", str(script.parent))
     Path(".netrc").touch()
     Path("photos").mkdir()
-    test = "test -e pyproject.toml -a ! -e .netrc -a ! -e photos"
+    test = there("pyproject.toml", but=(".netrc", "photos"))
     assert "photos" in result("trial", run, "--test", test)["notices"]["not-copied"]
 
 

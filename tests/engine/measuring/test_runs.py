@@ -1,5 +1,4 @@
 import json
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from commands import PASS, SLEEP, python, there
 from gpuplan_engine.api.comparing import compare_runs
 from gpuplan_engine.cli.main import run
 from gpuplan_engine.core.cancel import CancelToken
@@ -18,8 +18,6 @@ from gpuplan_engine.schema.measuring import RunsRequest
 from gpuplan_engine.store import history
 from rigging import rig
 from support import MIB, codes, run_json
-
-posix = pytest.mark.skipif(sys.platform == "win32", reason="the commands are for sh")
 
 
 @pytest.mark.parametrize(
@@ -64,11 +62,13 @@ def test_direction_by_name(names, higher):
     assert {metrics.direction(name) for name in names.split()} == {higher}
 
 
-@posix
 def test_each_side_runs_in_its_folder_and_warm_up_does_not_count():
     for name in "ab":
         Path(name).mkdir()
-    count = "echo >> runs; echo tokens/s=$(($(wc -l < runs) * {})) >&2"
+    count = python(
+        "open('runs', 'a').write('.'); "
+        "print('tokens/s', os.path.getsize('runs') * {}, sep='=', file=sys.stderr)"
+    )
     request = RunsRequest(
         before=count.format(1),
         after=count.format(3),
@@ -83,17 +83,16 @@ def test_each_side_runs_in_its_folder_and_warm_up_does_not_count():
     assert report.verdict == "improved" and "direction-from-name" in codes(report)
 
 
-@posix
 @pytest.mark.parametrize(
     ("after", "code"),
     [
-        ("echo said; echo loss=1; exit 3", "command-failed"),
-        ("echo said; kill -9 $$", "command-failed"),
+        ("echo said&& echo loss=1&& exit 3", "command-failed"),
+        ("echo said&& kill -9 $$", "command-failed"),
         ("echo said", "no-metric"),
-        ("echo said; echo loss=1; echo loss=nan", "bad-metric"),
-        ("echo said; echo loss=0", "bad-metric"),
-        ("echo said; echo loss=1 ms", "bad-metric"),
-        ("echo said; test -e warm && exit 1; touch warm; echo loss=1", "command-failed"),
+        ("echo said&& echo loss=1&& echo loss=nan", "bad-metric"),
+        ("echo said&& echo loss=0", "bad-metric"),
+        ("echo said&& echo loss=1 ms", "bad-metric"),
+        (f"echo said&& {there(but=('warm',))}&& mkdir warm&& echo loss=1", "command-failed"),
     ],
 )
 def test_a_bad_run_is_an_error_with_its_output(after, code):
@@ -104,10 +103,9 @@ def test_a_bad_run_is_an_error_with_its_output(after, code):
     assert error.output in Path(error.hint.split("more is in ")[1][:-1]).read_text()
 
 
-@posix
 def test_a_hang_is_an_error():
     with pytest.raises(InputError, match="time limit") as raised:
-        compare_runs(RunsRequest(before="sleep 600", after="true", timeout_seconds=0.05))
+        compare_runs(RunsRequest(before=SLEEP, after=PASS, timeout_seconds=0.05))
     assert raised.value.code == "command-timed-out"
 
 
@@ -138,7 +136,6 @@ def test_cancelling():
         compare_runs(request, progress=lambda _: cancel.cancel(), cancel=cancel)
 
 
-@posix
 def test_the_gate_and_saving_from_the_command_line(capsys):
     def answer(*flags):
         args = ["compare", "--run", "echo loss=1", "echo loss=2", "--metric", "loss", *flags]

@@ -1,0 +1,83 @@
+"""The portable part of the suite: every test but those named here. conftest.py applies it.
+
+A pattern is a test's id below tests/, without its parameters unless it has brackets; `*` is any
+text. Tests on the rig skip by themselves, since it needs Linux and gcc (see rigging.py).
+"""
+
+import ctypes
+import functools
+import os
+import re
+import sys
+import tempfile
+
+NOT_ON_WINDOWS = {
+    "forks, or sends a POSIX signal": """
+        engine/agent/test_faults.py::*
+        engine/agent/test_processes.py::test_one_run_applied_four_times_at_once
+        engine/agent/test_processes.py::test_two_runs_on_one_file_at_once
+        engine/agent/test_processes.py::test_killed_while_the_test_runs
+        engine/agent/test_processes.py::test_under_nohup_a_closed_terminal_stops_nothing
+        engine/agent/test_processes.py::test_a_reader_can_leave_an_interrupted_run_alone
+        engine/agent/test_processes.py::test_an_apply_that_waited_for_one_that_died_recovers_it
+        engine/agent/test_processes.py::test_nothing_outlives_the_command
+        engine/agent/test_processes.py::test_the_time_limit_kills_the_tree_and_rolls_back
+    """,
+    "needs POSIX owners, modes or named pipes": """
+        engine/agent/test_files.py::test_mode_and_owner
+        engine/agent/test_files.py::test_what_cannot_be_kept_is_refused
+        engine/agent/test_files.py::test_a_named_pipe_is_refused_at_once
+    """,
+    "needs a file name that Windows refuses": """
+        engine/agent/test_files.py::test_bytes_outside_the_edit['nnnn*]
+    """,
+}
+NOT_UNDER_WINE = {
+    "Wine cannot store a name that is not Unicode": """
+        engine/agent/test_files.py::test_bytes_outside_the_edit['caf*]
+    """,
+}
+NOT_WITHOUT_LINKS = {
+    "needs symbolic links, which Wine lacks and Windows grants in developer mode": """
+        engine/agent/test_files.py::test_a_link_*
+        engine/agent/test_state.py::test_*linked_*
+        engine/agent/test_trial.py::test_the_copy_is_edited_and_the_original_is_never_touched
+    """,
+}
+
+
+def under_wine():
+    return sys.platform == "win32" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
+
+
+def has_links():
+    """Wine reports success, and makes nothing."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            os.symlink(folder, link := os.path.join(folder, "link"), target_is_directory=True)
+        except OSError:
+            return False
+        return os.path.islink(link)
+
+
+def patterns(*tables):
+    """Each as an expression, with its reason."""
+    return [
+        (re.compile(re.escape(line).replace(r"\*", ".*") + r"(\[.*)?", re.DOTALL), reason)
+        for table in tables
+        for reason, lines in table.items()
+        for line in lines.split()
+    ]
+
+
+@functools.cache
+def _here():
+    if sys.platform != "win32":
+        return []
+    wine, links = NOT_UNDER_WINE if under_wine() else {}, {} if has_links() else NOT_WITHOUT_LINKS
+    return patterns(NOT_ON_WINDOWS, wine, links)
+
+
+def why_left_out(test_id):
+    name = test_id.removeprefix("tests/")
+    return next((reason for pattern, reason in _here() if pattern.fullmatch(name)), None)
