@@ -33,6 +33,7 @@ _GATED = re.compile(r"--ci\b|--budget|--strict|apply .*--benchmark|model train")
 _HARMLESS = re.compile(r"(\w+=\w+ )*gpuplan( |$)|git apply |mv |python train\.py")
 _OUTSIDE = re.compile(r"[\s=>'\"](/|\.\./|\$|%|[A-Z]:)")
 _ADDRESS = re.compile(r"://|^--[\w-]+-url")
+_SAVED = re.compile(r"gpuplan (?:benchmark|compare) .*--save")
 _RUN = re.compile(r"\bRUN\b|\brun-[0-9a-f]{8}")
 _PHRASE = re.compile(r'\bPHRASE\b|"?(APPLY [0-9a-f]{8})"?')
 
@@ -98,7 +99,7 @@ class Desk:
             self.shell("gpuplan agent optimize train.py --prepare")
             if names == ("agent", "apply"):
                 self.shell(f"gpuplan agent approve {self.run_id} --confirm {self.phrase}")
-        while names[:1] == ("history",) and self.typed.count("--save") < 2:
+        while names[:1] == ("history",) and len(_SAVED.findall(self.typed)) < 2:
             self.shell('gpuplan compare --run "echo loss=2" "echo loss=1" --metric loss --save')
         if re.search(r"\bdesk\b", line) and "save-card desk" not in self.typed + line:
             self.shell("gpuplan save-card desk")
@@ -108,6 +109,8 @@ class Desk:
             for number in range(30):
                 script = f"{outcomes.SCRIPT}\ndef other_{number}(): pass\n"
                 outcomes.remember(1.2 + number / 100, script=script)
+        for earlier in self.work.glob("gpuplan-bundle-*.zip"):
+            earlier.unlink()
         if "| gpuplan explain-oom" in line:
             (self.work / "train.py").write_text(f"print({f'torch.OutOfMemoryError: {OOM}'!r})\n")
 
@@ -126,6 +129,9 @@ class Desk:
         self.prepare(line, names)
         line = _RUN.sub(self.run_id, _PHRASE.sub(self.phrase, line))
         line = re.sub(r"\bMODEL\b", "example:gpt2", line)
+        if "--benchmark" in example.args and "--runs" not in example.args:
+            line = line.replace("--benchmark", "--runs 3 --benchmark")
+            notes.append("with --runs 3")
         interrupt = bool(re.search(r"--watch (inf|\d\d+)", line))
         notes += ["ended by Ctrl+C"] * interrupt
         with contextlib.ExitStack() as stack:
@@ -138,8 +144,8 @@ class Desk:
         if status == 0 or (status == 1 and _GATED.search(line)):
             return RAN, ", ".join(notes + ["its gate gave exit 1"] * status)
         said = " ".join(self.output.split())[-300:]
-        if status == 2 and example.inline and _names_only(example, names):
-            return NOT_RUN, f"named without its arguments: {said[:80]}"
+        if status == 2 and example.inline and "--help" in said and _names_only(example, names):
+            return NOT_RUN, "named without its arguments"
         return FAILED, f"exit {status}: {said}"
 
 
@@ -171,7 +177,7 @@ def main() -> int:
     parser.add_argument("--log", type=Path, default=Path(os.devnull), help="for all the output")
     given = parser.parse_args()
     counts: Counter[str] = Counter()
-    seen: set[str] = set()
+    seen: set[tuple[str, ...]] = set()
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuplan-docs-")))
         log = stack.enter_context(given.log.open("w", encoding="utf-8", buffering=1))
@@ -182,9 +188,9 @@ def main() -> int:
             os.environ["GPUPLAN_HOME"] = str(scratch / str(number) / "home")
             desk = Desk(scratch / str(number), variables)
             for example in examples(page):
-                if example.inline and example.text in seen:
+                if example.inline and example.args in seen:
                     continue
-                seen.add(example.text)
+                seen.add(example.args)
                 start = time.monotonic()
                 try:
                     names = parse(example)

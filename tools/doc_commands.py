@@ -107,8 +107,8 @@ def examples(page: Path) -> list[Example]:
 def _check_values(ctx: click.Context, values: dict[str, object], *, inline: bool) -> None:
     for param in ctx.command.params:
         given = values.get(param.name or "")
-        words = given if isinstance(given, list | tuple) else [given]
-        words = [word for word in words if isinstance(word, str)]
+        items = given if isinstance(given, list | tuple) else [given]
+        words = [item for item in items if isinstance(item, str)]
         if param.required and not words and not inline:
             raise click.MissingParameter(ctx=ctx, param=param)
         for word in words:

@@ -11,6 +11,7 @@ from gpuplan_engine.sources.examples import EXAMPLES
 
 TRAIN = """\
 import argparse
+import sys
 import time
 
 import torch
@@ -35,7 +36,7 @@ for x, y in DataLoader(data, batch_size=args.batch_size):
     optimizer.step()
     total += loss.item()
 print(f"loss: {total / args.steps:.4f}")
-print(f"samples_per_second: {count / (time.perf_counter() - start):.1f}")
+print(f"samples_per_second: {count / (time.perf_counter() - start):.1f}", file=sys.stderr)
 """
 NET = """\
 from torch import nn
