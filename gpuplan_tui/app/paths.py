@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from urllib.parse import unquote
 
+from gpuplan_engine.core.paths import typed_path
+
 # By suffix. A .json may be a workflow or a model's config.
 KINDS = {
     ".json": "json",
@@ -43,7 +45,7 @@ def _readings(text: str) -> Iterator[Sequence[str]]:
 
 def _path(word: str) -> str:
     uri = _FILE_URI.fullmatch(word)
-    return unquote(uri[1], errors="surrogateescape") if uri else os.path.expanduser(word)
+    return unquote(uri[1], errors="surrogateescape") if uri else typed_path(word)
 
 
 def existing(text: str) -> tuple[str, ...]:

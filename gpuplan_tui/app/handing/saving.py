@@ -12,6 +12,7 @@ from textual.app import App
 
 from gpuplan_engine.core.errors import InputError
 from gpuplan_engine.core.files import write_new
+from gpuplan_engine.core.paths import typed_path
 from gpuplan_engine.core.text import clean
 from gpuplan_engine.schema.envelopes import UNKNOWN_OF_STAGES, answer_line
 from gpuplan_engine.schema.stages import StagesReport
@@ -60,7 +61,7 @@ def ask(app: App[None], title: str, words: str, name: str, text: Callable[[Path]
     """`text` gives the content for the path that was typed. `name` is offered, made unused."""
 
     def write(typed: str) -> None:
-        path = Path(typed or offered)
+        path = Path(typed_path(typed, new=True) if typed else offered)
         saved = write_new(path, text(path).encode(errors="backslashreplace"))
         app.notify(clean(f"Saved {saved}"), markup=False)
 

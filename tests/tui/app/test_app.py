@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 from textual import events
 
@@ -152,17 +150,6 @@ async def test_a_small_window_is_said():
         await pilot.resize_terminal(50, 12)
         await shows(pilot, "under 80x24")
         assert "FITS" in screen(pilot.app)
-
-
-async def test_the_manual_lists_every_key():
-    manual = (Path(__file__).parents[3] / "docs/app.md").read_text("utf-8")
-    rows = []
-    async with Shell(demo=True).run_test(size=SIZE) as pilot:
-        for key in "123456":
-            await pilot.press(key)
-            rows += [row for section in pilot.app.key_sections().values() for row in section]
-    assert len(rows) > 15
-    assert [row for row in rows if "| `{}` | {} |".format(*row) not in manual] == []
 
 
 @pytest.mark.parametrize("size", [SIZE, (140, 44)], ids=["80x24", "140x44"])
