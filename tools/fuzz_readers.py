@@ -9,6 +9,7 @@ Each is saved in the folder with its traceback. A later run in that folder goes 
 
 import argparse
 import contextlib
+import importlib
 import io
 import json
 import os
@@ -58,8 +59,7 @@ def written(name: str, data: bytes, hole: int = 0) -> str:
 
 def seeds(reader: str) -> list[bytes]:
     sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-    import weight_files as files
-    import workflow_graphs as graphs
+    files, graphs = map(importlib.import_module, ("weight_files", "workflow_graphs"))
 
     def start(path: str) -> bytes:
         with open(path, "rb") as file:
@@ -165,8 +165,7 @@ def with_an_edge(data: bytes, dice: random.Random) -> bytes:
 
 def fuzz(reader: str, seconds: float) -> None:
     """In the reader's own folder and process. libFuzzer never returns, so this ends the process."""
-    import atheris
-
+    atheris = importlib.import_module("atheris")
     Path("inputs").mkdir(exist_ok=True)
     with atheris.instrument_imports(include=["gpuplan_engine", "pickletools"]):
         from gpuplan_engine.core.errors import GpuplanError

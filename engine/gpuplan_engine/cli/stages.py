@@ -75,7 +75,7 @@ def _plainly_traced(path: str) -> bool:
     except OSError:
         return False
     is_graph = b'"nodes"' in start or b'"class_type"' in start
-    return path.endswith(".json") and b'"model_type"' in start and not is_graph
+    return path.lower().endswith(".json") and b'"model_type"' in start and not is_graph
 
 
 def _kind(models: list[str]) -> str | None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 _QUOTES = {'"': '"', "'": "'", "\u201c": "\u201d", "\u2018": "\u2019"}
 _AROUND = " \t\r\n\u202a\u202c\ufeff"  # Windows' file properties put U+202A before a copied path
@@ -46,3 +47,14 @@ def typed_path(text: str | os.PathLike[str], *, folder: str = "", new: bool = Fa
             return path
     parent, name = os.path.split(plain)
     return slashed if new and ("\\" in name or not exists(parent)) else plain
+
+
+def in_any_case(path: Path) -> Path:
+    """The file itself, else one beside it that differs only in case, as on Windows and macOS."""
+    if os.path.lexists(path):
+        return path
+    try:
+        names = [name for name in os.listdir(path.parent) if name.lower() == path.name.lower()]
+    except (OSError, ValueError):
+        return path
+    return path.parent / min(names) if names else path

@@ -13,9 +13,12 @@ from .errors import InputError
 from .text import decode
 from .units import KIB, MIB
 
+SAVE_AS_UTF8 = "Save it as UTF-8. In Notepad, that is Encoding, in the Save As window."
 _SLIPS = {
     r"/[/*]|#": "JSON has no comments",
+    r"\xa0": "that is a no-break space, as web pages have",
     r"[\u201c\u201d']": 'JSON takes only plain double quotes (")',
+    r"```": "it is still inside a Markdown code fence",
     r"\\": "in JSON, a backslash is written twice",
 }
 
@@ -53,8 +56,7 @@ def refuse_wide_script(path: str, name: str) -> None:
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in start[:2]:
         encoding = "UTF-32" if b"\0\0" in start else "UTF-16"
         message = f"{name} is saved as {encoding}, which Python cannot run."
-        hint = "Save it as UTF-8. In Notepad, that is Encoding, in the Save As window."
-        raise InputError("bad-script", message, hint)
+        raise InputError("bad-script", message, SAVE_AS_UTF8)
 
 
 def _depth(value: Any) -> int:
@@ -89,8 +91,11 @@ def parse_json(data: bytes, deepest: int | None = None, **hooks: Any) -> Any:
             raise Fault("is empty") from None
         if start.startswith("version https://git-lfs"):
             raise Fault("is a Git LFS pointer, not the file itself") from None
-        page = " (it is an HTML or XML page, perhaps saved in place of the raw file)"
-        why = page if start.startswith("<") else slip(error)
+        why = slip(error)
+        if start.startswith("<"):
+            why = " (it is an HTML or XML page, perhaps saved in place of the raw file)"
+        elif not why and not start.startswith(("{", "[")):
+            why = " (it is some other text, such as a table or a log)"
         raise Fault(f"is not valid JSON: {error}{why}") from None
     if deepest and _depth(found) > deepest:
         raise too_deep

@@ -1,5 +1,6 @@
 """Checks a dry run's request once, where it enters, and finds its script."""
 
+import importlib.util
 import math
 import os
 
@@ -7,7 +8,7 @@ import msgspec
 
 from ..core.errors import InputError
 from ..core.paths import typed_path
-from ..core.reading import refuse_wide_script
+from ..core.reading import SAVE_AS_UTF8, refuse_wide_script, unreadable
 from ..schema.common import Notice
 from ..schema.dry_run import DryRunRequest
 
@@ -68,6 +69,18 @@ def _script(typed: str, folder: str) -> str:
     return script
 
 
+def _check_encoding(script: str, folder: str) -> None:
+    try:
+        with open(os.path.join(folder, script), "rb") as file:
+            importlib.util.decode_source(file.read(MOST_SCRIPT_BYTES))
+    except OSError as error:
+        raise unreadable(script, error) from error
+    except (SyntaxError, ValueError, LookupError):
+        why = "is not valid UTF-8, or not what its coding line says"
+        message = f"{script} {why}, so Python cannot run it."
+        raise InputError("bad-script", message, SAVE_AS_UTF8) from None
+
+
 def checked(request: DryRunRequest) -> tuple[DryRunRequest, list[Notice]]:
     """With `folder` filled in."""
     request = _typed(request)
@@ -92,4 +105,6 @@ def checked(request: DryRunRequest) -> tuple[DryRunRequest, list[Notice]]:
         message = f"--steps is raised to {steps}: the optimizer's state is made by the first."
         notices.append(Notice(code="setting-ignored", severity="note", message=message))
     script = _script(request.script, folder)
+    if request.source is None:
+        _check_encoding(script, folder)
     return msgspec.structs.replace(request, script=script, folder=folder, steps=steps), notices

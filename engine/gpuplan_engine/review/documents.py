@@ -140,7 +140,7 @@ def read(path: str, data: bytes) -> Document:
         source, bad_cells, remarks = notebooks.read(path, text, MOST_CODE)
         return Document(data, mark, encoding, text, source, bad_cells, remarks)
     source = Source(path, text)
-    if not path.endswith(".py") and _is_data(source.tree):
+    if not path.lower().endswith(".py") and _is_data(source.tree):
         raise Unreadable("it holds data, not Python code")
     remarks = []
     if not runs:

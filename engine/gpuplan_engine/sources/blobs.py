@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from ..core.cancel import CancelToken
 from ..core.errors import InputError
+from ..core.paths import in_any_case
 from ..core.reading import Fault, parse_json, unreadable
 from ..core.units import KIB, MIB, format_size
 
@@ -99,9 +100,11 @@ class LocalShelf:
         return sorted(names)
 
     def open(self, name: str) -> Blob | None:
-        shown = os.path.join(self.name, name)
+        shown, path = os.path.join(self.name, name), self._root / name
+        if name.lower().endswith(".json"):
+            path = in_any_case(path)
         try:
-            return LocalBlob(self._root / name, shown, self._cancel)
+            return LocalBlob(path, shown, self._cancel)
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
         except OSError as error:

@@ -15,7 +15,7 @@ from typing import TypeAlias
 import msgspec
 
 from ..core.errors import InputError
-from ..core.paths import typed_path
+from ..core.paths import in_any_case, typed_path
 from ..core.units import GIB, MIB, format_size
 from .blobs import AGAIN, Blob, LocalBlob, LocalShelf, Shelf, Stream
 from .ggml import GGML_TYPES as GGML_TYPES
@@ -177,9 +177,11 @@ def _metadata(reader: _Reader, keys: int) -> dict[str, Value]:
 
 
 def _tensors(reader: _Reader, count: int, alignment: int) -> tuple[TensorInfo, ...]:
-    entries = []
+    entries, names = [], set()
     for _ in range(count):
-        name = reader.string(LONGEST_NAME_BYTES)
+        if (name := reader.string(LONGEST_NAME_BYTES)) in names:  # at once, in a file of zeros
+            raise reader.damaged("two tensors share a name")
+        names.add(name)
         shape = reader.numbers("Q", reader.count("I", MOST_DIMENSIONS, "dimensions in a tensor"))
         (kind,), (offset,) = reader.numbers("I"), reader.numbers("Q")
         entries.append((offset, name, shape, kind))
@@ -289,7 +291,8 @@ def find_gguf(typed: str) -> Path | None:
     first bytes, or the only model in a folder that has no config.json."""
     path = Path(typed_path(typed))
     if os.path.isdir(path):
-        return None if os.path.exists(path / "config.json") else _only_model(path, typed)
+        configured = os.path.exists(in_any_case(path / "config.json"))
+        return None if configured else _only_model(path, typed)
     if not os.path.isfile(path):
         return None
     try:

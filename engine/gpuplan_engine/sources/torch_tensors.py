@@ -13,6 +13,7 @@ from .safetensors import BITS, MOST_DIMENSIONS
 DEEPEST_NESTING = 200
 MOST_VALUES = 4_000_000
 LONGEST_NAME = 1000
+MOST_FACT_CHARACTERS = 1 << 27  # a pickle can name one long text any number of times
 
 _DTYPES = {
     spelling: dtype
@@ -73,6 +74,11 @@ def _count(value: object) -> int:
     return value
 
 
+def _is_short(value: object) -> bool:
+    """Whether it is a whole number that can be written out. `abs` would copy a long one."""
+    return isinstance(value, int) and -1e30 < value < 1e30
+
+
 def _rebuilding(thing: Thing) -> tuple[str, tuple[Any, ...]] | None:
     """The call that makes a tensor. One with attributes, such as an `nn.Buffer`, is wrapped."""
     match thing.maker, thing.arguments:
@@ -93,7 +99,9 @@ def _children(thing: Thing | tuple[Any, ...]) -> Iterator[tuple[object, Any]]:
         listed = isinstance(value, Thing) and thing.maker == "collections.OrderedDict"
         if listed and value.items:  # as Python 2 wrote it: a list of [key, value]
             rows = (row.items if isinstance(row, Thing) else row for row in value.items)
-            yield from ((r[0], r[1]) for r in rows if isinstance(r, list | tuple) and len(r) == 2)
+            for row in rows:  # every row is yielded, and so counts towards the limit
+                is_pair = isinstance(row, list | tuple) and len(row) == 2
+                yield (row[0], row[1]) if is_pair else (None, None)
         else:
             yield None, value
 
@@ -107,7 +115,7 @@ class Contents:
         self._dtypes: dict[str, str] = {}
         self._views: dict[str, list[_View]] = defaultdict(list)
         self._seen: set[int] = set()
-        self._values = self._tensors = 0
+        self._values = self._tensors = self._characters = 0
         self._visit(root, "", 0, False)
 
     def _storage(self, stored: object) -> str:
@@ -121,7 +129,7 @@ class Contents:
         return key
 
     def _tensor(self, maker: str, arguments: tuple[Any, ...], name: str, buffer: bool) -> None:
-        stored, start, shape, *rest = arguments
+        stored, start, shape, *rest = arguments[:7]
         if not isinstance(shape, tuple) or len(shape) > MOST_DIMENSIONS:
             raise ValueError("a tensor has no shape")
         if (count := self._tensors + 1) > MOST_TENSORS:
@@ -131,6 +139,12 @@ class Contents:
         view = _View(name or "tensor", tuple(map(_count, shape)), dtype, _count(start), buffer)
         self._views[key].append(view)
 
+    def _fact(self, name: str, text: str) -> None:
+        self._characters += len(text)
+        if self._characters > MOST_FACT_CHARACTERS:
+            raise ValueError(f"it holds more than {MOST_FACT_CHARACTERS:,} characters of text")
+        self.facts[name] = text
+
     def _visit(self, value: Any, name: str, depth: int, buffer: bool) -> None:
         self._values += 1
         if self._values > MOST_VALUES:
@@ -138,9 +152,9 @@ class Contents:
         if depth > DEEPEST_NESTING:
             raise ValueError(f"it is nested more than {DEEPEST_NESTING} deep")
         if not isinstance(value, Thing | tuple):
-            plain = isinstance(value, str | float) or (isinstance(value, int) and abs(value) < 1e30)
+            plain = isinstance(value, str | float) or _is_short(value)
             if depth == 1 and name and plain:
-                self.facts[name] = str(value)
+                self._fact(name, str(value))
         elif isinstance(value, Thing) and (call := _rebuilding(value)):
             self._tensor(*call, name, buffer)
         elif isinstance(value, Thing) and value.maker == "persistent":
@@ -149,7 +163,7 @@ class Contents:
         elif id(value) not in self._seen:
             self._seen.add(id(value))
             for key, child in _children(value):
-                named = isinstance(key, str) or (isinstance(key, int) and abs(key) < 1e30)
+                named = isinstance(key, str) or _is_short(key)
                 part = str(key) if named and key not in _MODULE_PARTS else ""
                 path = ".".join(filter(None, (name, part[:LONGEST_NAME])))[:LONGEST_NAME]
                 self._visit(child, path, depth + 1, buffer or (named and key == "_buffers"))

@@ -44,7 +44,7 @@ def _not_json(text: str, error: ValueError) -> InputError:
         return broken("It is a Git LFS pointer, not the file itself: run `git lfs pull`.")
     if start.startswith("<"):
         return not_a_workflow("it is an HTML or XML page, perhaps saved in place of the raw file")
-    if not start.startswith(("{", "[")):
+    if not start.startswith(("{", "[")) and not ("{" in start and slip(error)):
         return not_a_workflow("it is neither JSON nor a PNG, WebP, MP4 or WebM file")
     if not isinstance(error, json.JSONDecodeError):
         return broken("Its JSON holds a number that is too long to read.")

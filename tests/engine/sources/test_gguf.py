@@ -165,6 +165,11 @@ def test_other_files_are_told_apart(data, words):
     assert words in refusal(Path("m.gguf"))
 
 
+def test_a_table_of_zeros_is_refused_at_its_second_tensor():
+    """As in a download whose room was set aside first. The file ends before a third."""
+    assert "share a name" in refusal(by_hand(bytes(48), tensors=ours.MOST_TENSORS, keys=0))
+
+
 def test_a_vocabulary_is_counted_and_not_kept():
     writer = gguf.GGUFWriter("m.gguf", "x")
     writer.add_token_list([f"t{n}" for n in range(5000)])
