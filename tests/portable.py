@@ -11,6 +11,17 @@ import re
 import sys
 import tempfile
 
+ONLY_ON_LINUX = {
+    "reads /proc, or needs Linux's lifeline": """
+        engine/monitor/test_owners.py::*
+        engine/jobs/test_workers.py::test_a_worker_that_holds_the_gil_dies_with_its_parent
+    """,
+    "its scripts share one import of torch by forking": """
+        engine/worker/scripts/test_script_endings.py::*
+        engine/worker/scripts/test_script_libraries.py::*
+        engine/worker/scripts/test_script_runs.py::*
+    """,
+}
 NOT_ON_WINDOWS = {
     "forks, or sends a POSIX signal": """
         engine/agent/test_faults.py::*
@@ -22,14 +33,33 @@ NOT_ON_WINDOWS = {
         engine/agent/test_processes.py::test_an_apply_that_waited_for_one_that_died_recovers_it
         engine/agent/test_processes.py::test_nothing_outlives_the_command
         engine/agent/test_processes.py::test_the_time_limit_kills_the_tree_and_rolls_back
+        tui/app/test_review_tab.py::test_a_closed_terminal_ends_with_the_original
     """,
     "needs POSIX owners, modes or named pipes": """
         engine/agent/test_files.py::test_mode_and_owner
         engine/agent/test_files.py::test_what_cannot_be_kept_is_refused
         engine/agent/test_files.py::test_a_named_pipe_is_refused_at_once
+        engine/review/test_analyze_command.py::test_links_pipes_and_huge_files_stop_nothing
+        engine/weights/test_safetensors.py::test_what_is_no_file_is_never_opened
+    """,
+    "needs sh, or Linux's file system": """
+        engine/doctor/test_readings.py::test_the_kernel_names_cards_slots_and_versions
+        engine/doctor/test_readings.py::test_an_environment_is_asked_for_its_path_*
+        engine/doctor/test_readings.py::test_comfyuis_python_is_found_and_not_run
+        engine/plan/test_launchers.py::test_bash_passes_on_the_words_and_runs_nothing_else
+        engine/worker/guards/test_overlay.py::test_a_huge_file_is_never_copied
+        engine/worker/guards/test_overlay.py::test_what_goes_round_the_replaced_functions_*
+        engine/worker/guards/test_overlay.py::test_other_programs_cannot_change_files
+        engine/worker/guards/test_overlay.py::test_linux_itself_stops_native_code
+    """,
+    "is about the other systems": """
+        engine/devices/test_pdh.py::test_elsewhere_it_is_unknown
     """,
     "needs a file name that Windows refuses": """
         engine/agent/test_files.py::test_bytes_outside_the_edit['nnnn*]
+        engine/cli/test_input.py::test_a_file_that_really_has_such_a_name_wins
+        engine/review/test_analyze_command.py::test_git_applies_the_diff
+        engine/serving/test_refusals.py::test_a_path_with_control_characters_is_not_pasted
     """,
 }
 NOT_UNDER_WINE = {
@@ -44,6 +74,7 @@ NOT_WITHOUT_LINKS = {
         engine/agent/test_trial.py::test_the_copy_is_edited_and_the_original_is_never_touched
     """,
 }
+TABLES = (ONLY_ON_LINUX, NOT_ON_WINDOWS, NOT_UNDER_WINE, NOT_WITHOUT_LINKS)
 
 
 def under_wine():
@@ -60,7 +91,7 @@ def has_links():
         return os.path.islink(link)
 
 
-def patterns(*tables):
+def _patterns(*tables):
     """Each as an expression, with its reason."""
     return [
         (re.compile(re.escape(line).replace(r"\*", ".*") + r"(\[.*)?", re.DOTALL), reason)
@@ -73,9 +104,9 @@ def patterns(*tables):
 @functools.cache
 def _here():
     if sys.platform != "win32":
-        return []
+        return [] if sys.platform == "linux" else _patterns(ONLY_ON_LINUX)
     wine, links = NOT_UNDER_WINE if under_wine() else {}, {} if has_links() else NOT_WITHOUT_LINKS
-    return patterns(NOT_ON_WINDOWS, wine, links)
+    return _patterns(ONLY_ON_LINUX, NOT_ON_WINDOWS, wine, links)
 
 
 def why_left_out(test_id):

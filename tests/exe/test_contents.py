@@ -31,8 +31,7 @@ def test_a_build_is_faulted_for_torch_and_for_what_it_lacks(contents):
 
 
 def test_every_test_that_is_left_out_exists():
-    tables = portable.NOT_ON_WINDOWS, portable.NOT_UNDER_WINE, portable.NOT_WITHOUT_LINKS
-    for line in (line for table in tables for lines in table.values() for line in lines.split()):
+    for line in " ".join(lines for table in portable.TABLES for lines in table.values()).split():
         file, _, name = line.partition("[")[0].partition("::")
         source = (ROOT / "tests" / file).read_text("utf-8")
         assert re.search(rf"def {name.replace('*', '.*')}\(", source), line

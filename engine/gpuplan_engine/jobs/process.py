@@ -169,9 +169,11 @@ class WorkerProcess:
         return ""
 
     def _hung(self, seconds: float) -> GpuplanError:
-        if sys.platform != "win32":
+        if sys.platform == "win32":
+            self._outbox.put(b"?")
+        else:
             self._process.send_signal(signal.SIGUSR1)
-            time.sleep(0.3)  # time to write its stack
+        time.sleep(0.3)  # time to write its stack
         self.kill()
         if not self._traces:
             return InputError(

@@ -1,6 +1,7 @@
 """The worker's entry point, started by file path: one JSON request a line in, JSON lines out.
 
-An empty line withdraws the request before it, which still gets a reply.
+An empty line withdraws the request before it, which still gets a reply. A line with `?` asks
+where the worker stands.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ import queue
 import signal
 import sys
 import threading
+import traceback
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -46,10 +48,19 @@ def _die_with_parent(lifeline: int) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
+def _tell_stack() -> None:
+    """The main thread's, as faulthandler would write it on a signal, which Windows lacks."""
+    frames = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0])
+    lines = (f'File "{at.f_code.co_filename}", line {n} in {at.f_code.co_name}' for at, n in frames)
+    os.write(2, "\n".join(["Current thread", *lines, ""]).encode(errors="backslashreplace"))
+
+
 def _listen(requests: TextIO, inbox: queue.Queue[tuple[str, threading.Event]]) -> None:
     withdrawn, leave = threading.Event(), os._exit  # a dry run replaces that name
     for line in requests:
-        if line.strip():
+        if line.strip() == "?":
+            _tell_stack()
+        elif line.strip():
             withdrawn = threading.Event()
             inbox.put((line, withdrawn))
         else:

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import click
@@ -186,7 +185,6 @@ def test_a_flag_joined_to_its_value_has_its_home_expanded(folder):
     assert figures(joined) == answer("prices --prices @prices.csv")[0] != answer("prices")[0]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such names")
 @pytest.mark.parametrize("name", ['"a.json"', "~/a.json", "b\\a.json", " a.json"])
 def test_a_file_that_really_has_such_a_name_wins(folder, name):
     for other in ("a.json", "b/a.json"):

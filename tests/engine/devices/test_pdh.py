@@ -1,5 +1,4 @@
 import ctypes
-import sys
 
 import pytest
 from hypothesis import given
@@ -88,6 +87,5 @@ def test_the_counters_are_read_in_english_and_a_missing_one_is_an_error():
     assert broken.closed
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has the counters")
 def test_elsewhere_it_is_unknown():
     assert pdh.process_memory("0000:01:00.0") is None

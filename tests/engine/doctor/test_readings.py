@@ -1,6 +1,5 @@
 """Reading a machine and a Python from folders that the tests make."""
 
-import os
 import sys
 import venv
 from pathlib import Path
@@ -25,7 +24,6 @@ from gpuplan_engine.doctor.stack import (
 from gpuplan_engine.doctor.system import System
 from support import HOSTILE
 
-posix = pytest.mark.skipif(os.name != "posix", reason="needs links and shell scripts")
 VERSION = "__version__ = '2.9.0'\ncuda: Optional[str] = '12.8'\nhip: Optional[str] = None\n"
 TORCH = {
     "torch/__init__.py": "open('imported', 'w')",
@@ -82,7 +80,6 @@ def test_what_cannot_be_read_is_unknown():
     assert read_kernel(system()) == Kernel()
 
 
-@posix
 def test_the_kernel_names_cards_slots_and_versions():
     bridge = "sys/devices/pci0000:00/0000:00:01.0"
     card, audio = f"{bridge}/0000:01:00.0", f"{bridge}/0000:01:00.1"
@@ -116,7 +113,6 @@ def test_the_kernel_names_cards_slots_and_versions():
     )
 
 
-@posix
 def test_an_environment_is_asked_for_its_path_and_torch_is_not_imported():
     venv.create("env", symlinks=True)
     elsewhere = lay_out("elsewhere", TORCH)
@@ -132,7 +128,6 @@ def test_an_environment_is_asked_for_its_path_and_torch_is_not_imported():
     assert not Path("imported").exists()
 
 
-@posix
 def test_comfyuis_python_is_found_and_not_run():
     lay_out("python_embeded", {"python.exe": "#!/bin/sh\ntouch ran", "python312.dll": ""})
     Path("python_embeded/python.exe").chmod(0o755)

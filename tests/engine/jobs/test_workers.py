@@ -71,7 +71,6 @@ def test_cancelling_ends_the_worker_and_its_children():
     wait_for(all_ended)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs signals and the lifeline")
 @pytest.mark.parametrize("ending", ["SIGKILL", "SIGTERM", "SIGINT"])
 def test_a_worker_that_holds_the_gil_dies_with_its_parent(ending):
     model = write_model(f"{WRITE_PID}; import ctypes; ctypes.PyDLL(None).sleep(300)")
@@ -134,7 +133,8 @@ def test_without_torch_the_closed_form_stands_in_where_it_can(bare_python):
 def test_a_warm_worker_does_not_outlive_an_upgrade(session, monkeypatch):
     os.mkdir("site")
     monkeypatch.setenv("PYTHONPATH", os.path.abspath("site"))
-    body = "open('parents', 'a').write(f'{os.getsid(0)} ')"
+    worker = "os.getpid()" if os.name == "nt" else "os.getsid(0)"
+    body = f"print({worker}, file=open('parents', 'a'), flush=True)"
 
     def worker_after(batch):
         estimate(request(body, batch_size=batch), session=session)

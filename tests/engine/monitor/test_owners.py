@@ -1,7 +1,6 @@
 import os
 import signal
 import subprocess
-import sys
 
 import msgspec
 import pytest
@@ -12,7 +11,6 @@ from gpuplan_engine.monitor.owners import Owners
 from gpuplan_engine.monitor.portable import Portable
 from scripted import PID, Scripted, card
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's /proc")
 HOST, CONTAINER = "pid:[4026531836]", "pid:[4026532700]"
 GPU, PLAIN, HIDDEN, MISSING = range(PID, PID + 4)
 

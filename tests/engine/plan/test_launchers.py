@@ -3,7 +3,6 @@ import json
 import os
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -31,7 +30,6 @@ PIECES = [
     "x" * 95,
 ]
 awkward = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=6).map("".join)
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs bash")
 
 # Ours: provider, instance, region, card, count. SkyPilot's: region, zone, instance, accelerator.
 OFFERS = """
@@ -362,7 +360,6 @@ def test_torch_reads_the_line(script):
     assert words == script_words(script)
 
 
-@posix
 @settings(max_examples=60)
 @given(
     kind=st.sampled_from(LAUNCHERS),

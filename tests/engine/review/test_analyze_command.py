@@ -28,7 +28,6 @@ for step in range(9):
     model(torch.ones(2, device="cuda")).sum().backward()
     optimizer.step()
 """
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs links, pipes and odd names")
 
 
 def write(files):
@@ -75,7 +74,6 @@ def test_nothing_is_run(ask):
     assert ask("a.py", "--patch")[1]["diff"] and os.listdir() == ["a.py"]
 
 
-@posix
 def test_links_pipes_and_huge_files_stop_nothing(ask):
     write({"real.py": OLD, "huge.py": ""})
     os.truncate("huge.py", 2**32)
@@ -190,7 +188,6 @@ def gpuplan(capsysbinary, monkeypatch):
     return ran
 
 
-@posix
 @pytest.mark.parametrize("as_json", [False, True])
 @pytest.mark.parametrize("where", ["top", "subfolder", "absolute", "outside", "no repository"])
 def test_git_applies_the_diff(gpuplan, monkeypatch, tmp_path, where, as_json):

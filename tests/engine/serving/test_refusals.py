@@ -4,7 +4,6 @@ import ast
 import contextlib
 import io
 import json
-import os
 import shlex
 from pathlib import Path
 
@@ -146,7 +145,6 @@ def test_a_path_survives_being_pasted_from_the_screen(ask, name, width):
     assert ast.dump(ast.parse(shown.plain)) == ast.dump(ast.parse(report.engine_flags))
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Windows has no such file names")
 def test_a_path_with_control_characters_is_not_pasted(ask):
     report = ask(ask.gguf(name="a\x1b[31m\n\udcff.gguf"))
     assert "-m MODEL.gguf" in report.engine_flags

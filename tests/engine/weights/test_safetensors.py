@@ -108,7 +108,6 @@ def test_the_cause_is_named(refusal, data, code, words):
     assert (error.code, error.exit_code) == (code, 2) and words in error.message
 
 
-@pytest.mark.skipif(os.name == "nt", reason="no FIFOs")
 def test_what_is_no_file_is_never_opened(refusal):
     os.mkfifo("pipe")
     os.symlink("gone", "link.gguf")

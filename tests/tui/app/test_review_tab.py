@@ -200,7 +200,6 @@ async def test_quitting_during_an_apply_asks_and_ends_with_the_original():
     assert TRAIN.read_bytes() == SCRIPT and not is_running(int(Path("pid").read_text()))
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="no SIGHUP")
 async def test_a_closed_terminal_ends_with_the_original(monkeypatch):
     at_death = []
     monkeypatch.setattr(signal, "raise_signal", lambda _: at_death.append(TRAIN.read_bytes()))

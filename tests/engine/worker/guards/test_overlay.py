@@ -7,7 +7,6 @@ import pytest
 
 from guarded import PYTHON, make, run
 
-posix = pytest.mark.skipif(os.name == "nt", reason="needs links, sparse files or descriptors")
 FILES = {"ckpt/1.pt": "one", "ckpt/2.pt": "two", "log.txt": "old\n", "helper.py": "X = 1\n"}
 
 
@@ -73,7 +72,6 @@ def test_a_script_sees_its_own_changes_and_each_is_listed_with_its_line(folder):
     assert not any("pycache" in row["target"] or "scratch" in row["target"] for row in done.rows)
 
 
-@posix
 def test_a_huge_file_is_never_copied(folder):
     os.truncate(folder / "ckpt/1.pt", 2**33)
     done = run(
@@ -98,7 +96,6 @@ def test_a_huge_file_is_never_copied(folder):
     assert sum(path.lstat().st_size for path in done.scratch.rglob("*")) < 2**20
 
 
-@posix
 def test_what_goes_round_the_replaced_functions_is_refused(folder):
     done = run(
         folder,
@@ -178,7 +175,6 @@ def test_sqlite_works_on_a_copy(folder):
     assert {("write", "runs.db", "diverted"), ("attach", "copy.db", "refused")} <= done.listed
 
 
-@posix
 def test_other_programs_cannot_change_files(folder):
     done = run(
         folder,
@@ -218,7 +214,6 @@ def test_only_commands_that_read_are_harmless(folder):
     assert run(folder, source).result == harmless
 
 
-@posix
 def test_linux_itself_stops_native_code(folder):
     done = run(
         folder,

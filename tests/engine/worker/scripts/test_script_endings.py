@@ -1,8 +1,4 @@
-import sys
-
 import pytest
-
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the test's worker forks")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the test's worker forks")
 # Imported once, and so patched in place. Stand-ins cover libraries that a script imports itself.
 WORKER = """\
 import runpy, sys, peft, transformers.trainer, transformers.models.llama.modeling_llama

@@ -1,12 +1,7 @@
-import sys
 from pathlib import Path
-
-import pytest
 
 from gpuplan_engine.schema.script_record import ScriptRecord
 from script_running import OUTPUT, WEIGHTS, codes, held_at_peak, phases
-
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the test's worker forks")
 
 
 def test_a_plain_loop_is_stopped_where_it_cannot_catch_it(run, tmp_path):
