@@ -165,8 +165,8 @@ def record_script(
     except MissingError as error:
         if error.code != "no-torch" or not others:
             raise
-        message = f"{error.message} gpuplan's own Python was used instead."
-        notices.append(Notice(code="other-python", severity="note", message=message))
-        record = _run_in(others[-1], request, gpu, progress, cancel)
+        notices.append(pythons.passed_over(error.message, "was used"))
+        first = others[-1]
+        record = _run_in(first, request, gpu, progress, cancel)
     _refuse_partial(record, request)
-    return record, notices
+    return record, [*notices, *pythons.said(first), *pythons.not_run(request.python)]

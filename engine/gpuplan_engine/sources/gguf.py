@@ -26,6 +26,7 @@ MOST_TENSORS = 1 << 18
 MOST_PARTS = 2000
 MOST_DIMENSIONS = 5  # ggml has 4, and video models converted for ComfyUI have 5
 MOST_VALUES = 1 << 22  # read or stepped over one by one, in the whole header
+MOST_SINGLE_VALUES = 1 << 18  # those that cost a call each: texts that are kept, and arrays
 DEEPEST_NESTING = 4
 LONGEST_NAME_BYTES = 1 << 16
 LONGEST_STRING_BYTES = 64 * MIB
@@ -74,7 +75,7 @@ class _Reader:
     def __init__(self, blob: Blob) -> None:
         self._file, self._shown_as = Stream(blob), blob.name
         self.size, self.position = blob.size, 0
-        self.order, self._values = "<", 0
+        self.order, self._values, self._singles = "<", 0, 0
 
     def refuse(self, problem: str, hint: str = AGAIN) -> InputError:
         return InputError("bad-gguf", f"{self._shown_as} {problem}.", hint)
@@ -124,6 +125,9 @@ class _Reader:
         return self.take(self.count("Q", longest, "bytes in a string")).decode("utf-8", "replace")
 
     def value(self, kind: int, depth: int = 0) -> Value:
+        self._singles += 1
+        if self._singles > MOST_SINGLE_VALUES:
+            raise self.damaged(f"it holds more than {MOST_SINGLE_VALUES:,} texts and arrays")
         if kind in _NUMBERS:
             return self.numbers(_NUMBERS[kind])[0]
         if kind == _STRING:

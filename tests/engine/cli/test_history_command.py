@@ -32,7 +32,7 @@ def save(
 
 @pytest.fixture
 def ask(capsys, monkeypatch):
-    monkeypatch.setattr(main, "_prepare_process", lambda: None)
+    monkeypatch.setattr(main, "prepare_process", lambda: None)
 
     def ask(*args, status=0):
         assert main.run(["history", *args], "gpuplan") == status

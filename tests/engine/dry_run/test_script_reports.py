@@ -16,7 +16,7 @@ from script_records import FORWARD, GIB, MIB, MODEL, SOURCE, VALIDATE, StandIn, 
 
 @pytest.fixture
 def worker(monkeypatch):
-    monkeypatch.setattr(main, "_prepare_process", lambda: None)
+    monkeypatch.setattr(main, "prepare_process", lambda: None)
     return StandIn(monkeypatch)
 
 

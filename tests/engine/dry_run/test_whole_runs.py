@@ -58,7 +58,7 @@ def runs(tmp_path_factory):
     folder = make(tmp_path_factory.mktemp("whole") / "project", files)
     dry_run = ("dry-run", "train.py", "--gpu", "t4", "--ci")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(main, "_prepare_process", lambda: None)
+        patch.setattr(main, "prepare_process", lambda: None)
         patch.setenv("GPUPLAN_HOME", str(folder.parent / "home"))
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         patch.chdir(folder)

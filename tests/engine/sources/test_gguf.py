@@ -170,6 +170,13 @@ def test_a_table_of_zeros_is_refused_at_its_second_tensor():
     assert "share a name" in refusal(by_hand(bytes(48), tensors=ours.MOST_TENSORS, keys=0))
 
 
+def test_arrays_of_empty_arrays_have_a_lower_limit_than_a_vocabulary(monkeypatch):
+    monkeypatch.setattr(ours, "MOST_SINGLE_VALUES", 100)
+    arrays, words = (text(b"k") + struct.pack("<IIQ", 9, kind, 5000) for kind in (9, 8))
+    assert "more than 100 texts and arrays" in refusal(by_hand(arrays + bytes(12 * 5000)))
+    assert read_gguf(by_hand(words + bytes(8 * 5000)), "M").metadata["k"].length == 5000
+
+
 def test_a_vocabulary_is_counted_and_not_kept():
     writer = gguf.GGUFWriter("m.gguf", "x")
     writer.add_token_list([f"t{n}" for n in range(5000)])
