@@ -23,10 +23,10 @@ def _at_home(text: str) -> str:
 def typed_path(text: str | os.PathLike[str], *, folder: str = "", new: bool = False) -> str:
     """The first spelling that exists, so a file that really has such a name wins. Never raises.
 
-    It is tried as typed; without quotes around it and with `~` expanded; without a shell's escapes;
-    with backslashes as separators; and without a separator at the end. If none exists, only the
-    quotes and `~` are dealt with, so a hub id or a saved name passes through. For a file that may
-    be `new`, backslashes then are separators too. A relative path is looked for in `folder`.
+    It is tried as typed; without quotes around it and with `~` expanded; with backslashes as
+    separators; without a shell's escapes; and without a separator at the end. If none exists, only
+    the quotes and `~` are dealt with, so a hub id or a saved name passes through. For a file that
+    may be `new`, backslashes then are separators too. A relative path is looked for in `folder`.
     """
     typed = os.fspath(text)
 
@@ -39,10 +39,10 @@ def typed_path(text: str | os.PathLike[str], *, folder: str = "", new: bool = Fa
     if not (bare := _unquoted(typed)):
         return typed
     plain, slashed = _at_home(bare), _at_home(bare.replace("\\", os.sep))
-    dragged = _at_home(re.sub(r"\\(\W)", r"\1", bare))  # as a terminal pastes a dropped file
+    dragged = _at_home(re.sub(r"\\([^\w.])", r"\1", bare))  # as a terminal pastes a dropped file
     # On Windows, the last backslash of "C:\models\" escapes the quote, which stays in the path.
     trimmed = slashed.strip("\"'").rstrip("/" + os.sep)
-    for path in (plain, dragged, slashed, trimmed) if os.sep == "/" else (plain, trimmed):
+    for path in (plain, slashed, dragged, trimmed) if os.sep == "/" else (plain, trimmed):
         if exists(path):
             return path
     parent, name = os.path.split(plain)
