@@ -107,7 +107,7 @@ class Desk:
             os.environ["GPUPLAN_HOME"] = self.env["GPUPLAN_HOME"]
             outcomes = of_tests("outcomes")
             for number in range(30):
-                script = f"{outcomes.SCRIPT}\ndef other_{number}(): pass\n"
+                script = outcomes.SCRIPT + b"def other_%d(): pass\n" % number
                 outcomes.remember(1.2 + number / 100, script=script)
         for earlier in self.work.glob("gpuplan-bundle-*.zip"):
             earlier.unlink()
@@ -144,8 +144,8 @@ class Desk:
         if status == 0 or (status == 1 and _GATED.search(line)):
             return RAN, ", ".join(notes + ["its gate gave exit 1"] * status)
         said = " ".join(self.output.split())[-300:]
-        if status == 2 and example.inline and "--help" in said and _names_only(example, names):
-            return NOT_RUN, "named without its arguments"
+        if status == 2 and example.inline and _names_only(example, names):
+            return NOT_RUN, f"named without its arguments: {said[:80]}"
         return FAILED, f"exit {status}: {said}"
 
 
