@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Literal
 
 from gpuplan_engine.core.errors import InputError
@@ -94,8 +95,11 @@ def line(commands: Sequence[Sequence[str]], shell: ShellName) -> str:
 
 def folded(words: Sequence[str], shell: ShellName, width: int) -> str:
     """On lines that the shell joins again, for selecting on the screen."""
-    lines = [""]
-    for word in (quoted(word, shell) for word in words):
+    lines, pieces = [""], list[str]()
+    for before, word in pairwise(["", *words]):
+        is_value = before.startswith("--") and not word.startswith("-")
+        pieces.append(f"{pieces.pop()} {quoted(word, shell)}" if is_value else quoted(word, shell))
+    for word in pieces:
         if lines[-1] and len(lines[-1]) + len(word) + 3 > width:
             lines.append(" ")
         lines[-1] = f"{lines[-1]} {word}" if lines[-1] else word

@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-from msgspec.structs import replace
 from rich.console import RenderableType
 from rich.text import Text
 from textual.app import ComposeResult
@@ -28,7 +27,7 @@ class CompareView(View, can_focus=True):
         self._picture = Drawing("pair")
         self._pinned: list[EstimateReport] = []
         self._current: EstimateReport | str = ""
-        self.settled = False
+        self._requests: list[EstimateRequest] = []  # as the pins were asked for
 
     def compose(self) -> ComposeResult:
         self._picture.styles.height = "1fr"
@@ -37,27 +36,24 @@ class CompareView(View, can_focus=True):
     def follow(self, request: EstimateRequest) -> None:
         self._picture.show(self._draw)
 
-    def set_current(self, current: EstimateReport | str, *, settled: bool = False) -> None:
+    def set_current(self, current: EstimateReport | str) -> None:
         """The form's answer, or the reason why there is none."""
-        self._current, self.settled = current, settled
+        self._current = current
         self._picture.redraw()
 
-    def pin(self, report: EstimateReport) -> str:
+    def pin(self, request: EstimateRequest, report: EstimateReport) -> str:
         """Returns the name that it is pinned under. A third takes B's place."""
-        self._pinned[1:] = [report]
+        self._pinned[1:], self._requests[1:] = [report], [request]
         self._picture.redraw()
         return "AB"[len(self._pinned) - 1]
 
     def handouts(self) -> list[Handout]:
-        """A and B; or the answer, while nothing is pinned. A preview is no answer."""
-        second = (
-            [self._current] if self.settled and isinstance(self._current, EstimateReport) else []
-        )
-        reports = [*self._pinned, *second][:2]
-        return [of_line(command_line(replace(r.request, fresh=False)), r) for r in reports]
+        """Of the pins. The tab adds the answer that stands beside them."""
+        pairs = zip(self._requests, self._pinned, strict=True)
+        return [of_line(command_line(request), report) for request, report in pairs]
 
     def action_unpin(self) -> None:
-        del self._pinned[-1:]
+        del self._pinned[-1:], self._requests[-1:]
         self._picture.redraw()
 
     def _draw(self, width: int, height: int) -> RenderableType:

@@ -132,8 +132,9 @@ class EstimateTab(Following):
         )
 
     def action_pin(self) -> None:
-        if report := self._settled():
-            name = self._compare.pin(report)
+        if (report := self._settled()) and isinstance(self._wanted, api.EstimateRequest):
+            # A quick answer may be on its way, so that the report is still the last job's.
+            name = self._compare.pin(report.request if self.asker.busy else self._wanted, report)
             if self._view is None:
                 self.notify(f"Pinned as {name}. Press c to compare.", timeout=3)
 
@@ -163,10 +164,11 @@ class EstimateTab(Following):
         wanted = self._wanted
         if wanted is None:
             return []
-        if self._view:
+        if self._view and self._view is not self._compare:
             return self._view.handouts()
         if isinstance(wanted, api.EstimateRequest):
-            return [of_line(command_line(wanted), None if self.asker.busy else self._settled())]
+            answer = of_line(command_line(wanted), None if self.asker.busy else self._settled())
+            return [*(self._view.handouts() if self._view else ()), answer][:2]
         if isinstance(wanted, DryRunRequest):
             return self._script.handouts() if self._script else []
         return [self._side.handout(wanted)] if self._side else []

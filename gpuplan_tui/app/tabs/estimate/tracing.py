@@ -34,7 +34,7 @@ class Tracing:
     def show_report(self, report: EstimateReport) -> None:
         self.under_way |= self._answer.report is None  # an error had turned keys off as well
         self._answer.show_report(report)
-        self._compare.set_current(report, settled=True)
+        self._compare.set_current(report)
         self._set_under_way(False)
 
     def show_error(self, error: GpuplanError) -> None:
