@@ -16,7 +16,7 @@ _GREY, _BRIGHT_MAGENTA, _WHITE = 8, 13, 15
 _HUES = ((25, _RED), (65, _YELLOW), (160, _GREEN), (195, _CYAN), (245, _BLUE), (320, _MAGENTA))
 # Seven parts can share a bar, and there are six hues.
 _EXACT = {Color.parse(p.colour).triplet: _BRIGHT_MAGENTA for p in TENSORS if p.letter == "B"}
-_LEAST_SATURATION = 0.25
+_LEAST_SATURATION, _FADED = 0.25, 0.48
 _DEFAULT = Color.default()
 LEAST_CONTRAST = 4.0
 _LEVELS = (0, 95, 135, 175, 215, 255)  # of xterm's cube
@@ -90,6 +90,8 @@ def on_light(style: Style) -> Style:
     fore = style.color and style.color.triplet
     back = style.bgcolor and style.bgcolor.triplet
     if not fore or not back or _luminance(back) < 0.5 or style.reverse:
+        return style
+    if colorsys.rgb_to_hsv(*fore.normalized)[1] < _FADED:  # as a stale answer is, on purpose
         return style
     while contrast(fore, back) < LEAST_CONTRAST:
         fore = ColorTriplet(*(int(part * 0.95) for part in fore))

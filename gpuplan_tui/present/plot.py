@@ -14,6 +14,7 @@ from .look import BAD, CONTEXT, FRAGMENTATION, TENSORS, Look
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _AXIS = 10
+_SHORT = {"forward": "fwd", "backward": "bwd"}  # any other is its first three letters
 _SIZES = attrgetter(*(f"{part.key}_bytes" for part in TENSORS))
 # A card far larger than the job would flatten the plot.
 _MOST_EMPTY_SPACE = 1.6
@@ -57,10 +58,13 @@ def _peak_line(report: EstimateReport, column: int, width: int, look: Look) -> T
 
 
 def _phase_line(columns: list[TimelinePoint], look: Look) -> Text:
+    """A name is whole, abbreviated or left out, and never cut."""
     line = ""
     for phase, run in groupby(point.phase for point in columns):
         width = len(list(run))
-        line += (look.sign("└", "|") + phase)[:width].ljust(width, look.sign("─", "-"))
+        names = (phase, _SHORT.get(phase, phase[:3]), "")
+        name = next(name for name in names if len(name) < width)
+        line += (look.sign("└", "|") + name).ljust(width, look.sign("─", "-"))
     return Text(" " * _AXIS + line, "dim")
 
 

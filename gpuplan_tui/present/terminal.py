@@ -1,8 +1,10 @@
 """Text output: answers on stdout; progress and errors on stderr."""
 
 import errno
+import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from typing import IO
 
 from rich.console import Console, RenderableType
 from rich.segment import Segment
@@ -127,6 +129,15 @@ class _Console(Console):
 
 
 @contextmanager
+def _unheard_if_closed(stream: IO[str]) -> Iterator[None]:
+    """Work goes on without its terminal, as under nohup, and keeps its exit code."""
+    try:
+        yield
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+@contextmanager
 def _terminal_may_leave() -> Iterator[None]:
     """A terminal that has gone counts as a reader that has left."""
     try:
@@ -149,7 +160,7 @@ class Terminal:
 
     def _set_status(self, words: str) -> None:
         if self._err.file.isatty() and words != self._status:
-            with suppress(OSError):  # the work goes on without its terminal, as under nohup
+            with _unheard_if_closed(self._err.file):
                 self._err.file.write(f"\r{words.ljust(len(self._status))}\r")
                 self._err.file.flush()
             self._status = words
@@ -157,7 +168,6 @@ class Terminal:
     def show_progress(self, progress: Progress) -> None:
         self._set_status(self._spelled(progress_words(progress))[: self._err.width - 1])
 
-    @_terminal_may_leave()
     def show_error(self, error: GpuplanError) -> None:
         self._set_status("")
         self._say(Text.assemble(("Error: ", f"bold {BAD}"), error.message, "\n", error.hint))
@@ -195,7 +205,8 @@ class Terminal:
         )
 
     def _say(self, words: Text) -> None:
-        self._err.print(self._fitted(words.render(self._err), self._err))
+        with _unheard_if_closed(self._err.file):
+            self._err.print(self._fitted(words.render(self._err), self._err))
 
     def _print(self, renderable: RenderableType) -> None:
         """Without the spaces that pad a table's rows."""

@@ -13,6 +13,7 @@ from . import gpus, table
 from .lines import Line, fitted
 
 _FEWEST_ROWS_WITH_PLOTS, _TALLEST_PLOT = 11, 13
+_TALL_ROOM, _TABLE_STEP, _LOWEST_OF_SEVERAL = 38, 12, 6
 _SHORT_COMMANDS = 110  # under this width, the selected command gets a line of its own
 
 
@@ -115,6 +116,21 @@ def _all_plots(frame: Frame, focus: int, width: int, room: int, look: Look) -> l
     return lines + _more(len(every) - len(shown))
 
 
+def _plots_over_table(frame: Frame, focus: int, width: int, room: int, look: Look) -> list[Line]:
+    """A tall window gives them what the table can spare, in steps, so that they seldom move."""
+    report = frame.report
+    tall = min(room * 2 // 5, _TALLEST_PLOT)
+    if room >= _TALL_ROOM:
+        rows = len(table.rows_of(report, table.VRAM, reverse=False, find="", gpu=None))
+        spare = room - (rows // _TABLE_STEP + 1) * _TABLE_STEP - 2
+        if spare // len(report.gpus) >= _LOWEST_OF_SEVERAL:
+            return _all_plots(frame, focus, width, spare, look)
+        tall = max(tall, min(spare, 2 * _TALLEST_PLOT))
+    gpu = next((gpu for gpu in report.gpus if gpu.index == focus), report.gpus[0])
+    points = frame.history.get(gpu.index, ())
+    return list(gpus.plots(gpu, points, report.taken_at, width, tall, look))
+
+
 def _rows(frame: Frame, view: View, width: int, room: int, look: Look) -> list[Line]:
     drawn = table.Table(frame.report, width, look, highs=frame.highs)
     view.page = page = max(room - 1, 1)
@@ -152,10 +168,7 @@ def draw(frame: Frame, view: View, width: int, height: int, look: Look) -> list[
     lines += [*alerts, *gap * bool(alerts)]
     room = height - len(lines) - len(foot)
     if room >= _FEWEST_ROWS_WITH_PLOTS:
-        tall = min(room * 2 // 5, _TALLEST_PLOT)
-        gpu = next((gpu for gpu in report.gpus if gpu.index == focus), report.gpus[0])
-        points = frame.history.get(gpu.index, ())
-        lines += [*gpus.plots(gpu, points, report.taken_at, width, tall, look), *gap]
+        lines += [*_plots_over_table(frame, focus, width, room, look), *gap]
     view.table_top = len(lines) + 1
     lines += _rows(frame, view, width, height - len(lines) - len(foot), look)
     if view.overdue:

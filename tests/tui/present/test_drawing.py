@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from rich.console import Console
 
@@ -50,3 +52,11 @@ def test_a_models_names_stay_text():
         )
     )
     assert console.export_text().count("[/b]x[i]\\x1b[31m宽\\udcff\\") == 2
+
+
+def test_a_phases_name_is_never_cut(example):
+    whole = {"forward", "backward", "optimizer", "fwd", "bwd", "opt"}
+    found = set()
+    for width in range(18, 60):
+        found |= {*re.findall(r"\w+", timeline_plot(example, width, 7, PLAIN).split()[-1].plain)}
+    assert found == whole
