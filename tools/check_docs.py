@@ -176,6 +176,9 @@ def main() -> int:
     parser.add_argument("--parse-only", action="store_true")
     parser.add_argument("--log", type=Path, default=Path(os.devnull), help="for all the output")
     given = parser.parse_args()
+    chosen = [page.resolve() for page in given.pages] or pages()
+    if unknown := [page for page in chosen if page not in pages()]:
+        parser.error(f"{unknown[0]} is not a page of the manual.")
     counts: Counter[str] = Counter()
     seen: set[tuple[str, ...]] = set()
     with contextlib.ExitStack() as stack:
@@ -184,7 +187,7 @@ def main() -> int:
         rigging = of_tests("rigging")
         variables = stack.enter_context(rigging.rig("desktop", _second_gpu())).variables
         variables |= stack.enter_context(hub_and_prices(scratch / "served"))
-        for number, page in enumerate([page.resolve() for page in given.pages] or pages()):
+        for number, page in enumerate(chosen):
             os.environ["GPUPLAN_HOME"] = str(scratch / str(number) / "home")
             desk = Desk(scratch / str(number), variables)
             for example in examples(page):
