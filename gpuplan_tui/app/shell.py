@@ -1,5 +1,6 @@
 """The frame around the tabs: switching, keys, help, the palette and themes."""
 
+import os
 from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
@@ -17,7 +18,7 @@ from gpuplan_engine.schema.settings import Settings
 
 from . import themes
 from .handing.handout import Handout, whatever_the_settings
-from .keys import described, key_rows
+from .keys import described, key_names, key_rows
 from .memory.keeper import Keeper
 from .screens.dialogs import Confirm, Reader, key_table
 from .shared import Shared
@@ -180,6 +181,11 @@ class Shell(TerminalApp):
             return parameters[0] in self._tabs
         return len(self._tabs) > 1 if action == "step" else True
 
+    def get_key_display(self, binding: Binding) -> str:
+        """As the help and the manual write them."""
+        named = binding.key in ("escape", "enter", "space", "pagedown", "pageup")
+        return key_names(binding) if named else super().get_key_display(binding)
+
     def _own_bindings(self) -> list[Binding]:
         """Without the keys of tabs that do not exist."""
         absent = {*ORDER} - {*self._tabs} | (
@@ -245,7 +251,7 @@ class Shell(TerminalApp):
                 del self._mounted[name]
         self.shared.keeper.forget()
         self.shared.begin()
-        usual = self.shared.settings.theme
+        usual = os.environ.get("TEXTUAL_THEME") or self.shared.settings.theme
         self._known_theme = usual if usual and usual in self.available_themes else themes.CYCLE[0]
         self.theme = self._known_theme
         await self.action_show(self._current)

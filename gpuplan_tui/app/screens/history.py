@@ -9,7 +9,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container, VerticalScroll
 from textual.screen import ModalScreen
-from textual.widgets import Footer, Input
+from textual.widgets import Input
 
 from gpuplan_engine.api import GpuplanError
 from gpuplan_engine.api import history as api
@@ -30,6 +30,7 @@ from ..keys import key_rows
 from ..widgets.background import Background
 from ..widgets.drawing import Drawing, look_of
 from ..widgets.fields import TextField
+from ..widgets.footer import FittedFooter
 from .dialogs import Confirm, Reader, key_table
 
 _WIDE = 130  # From here the list goes beside a drawing of 80 columns, and not above it.
@@ -80,7 +81,7 @@ class HistoryBrowser(ModalScreen[None]):
             id="history-compare",
             tooltip="Compare the two marked entries, or the marked one with this one",
         ),
-        Binding("slash", "search", "Find", id="history-filter", tooltip="Find entries by words"),
+        Binding("slash", "search", "Find", id="history-filter", tooltip="Filter by words"),
         Binding(
             "a,enter", "details", "Details", id="history-details", tooltip="More or less detail"
         ),
@@ -119,7 +120,7 @@ class HistoryBrowser(ModalScreen[None]):
     def compose(self) -> ComposeResult:
         yield from (self._head, self._notes, self._search)
         yield Container(self._rows, self._page, id="panes")
-        yield Footer(show_command_palette=False, compact=True)
+        yield FittedFooter()
 
     def on_mount(self) -> None:
         self._head.show(self._draw_head)

@@ -12,9 +12,11 @@ from gpuplan_engine.bench import simulated
 from gpuplan_engine.cards import scanning
 from gpuplan_engine.devices.simulated import Simulated
 from gpuplan_engine.estimate import estimator
+from gpuplan_engine.estimate.lookups import recent_or
 from gpuplan_engine.schema.app_state import AppState, ChosenDevice, StoredJob
 from gpuplan_engine.schema.settings import Settings
 from gpuplan_engine.sources import hub
+from gpuplan_engine.sources.models import locate
 from gpuplan_engine.store import app_state, transfers
 from gpuplan_tui.app.memory import jobs
 from gpuplan_tui.app.shared import Shared
@@ -94,6 +96,17 @@ async def test_restoring_runs_no_code_asks_no_hub_and_gives_no_trust(reached, mo
         await pilot.press("r")
         await shows(pilot, "It was reached")
     assert app_state.load()[0].job == job
+
+
+async def test_a_hub_model_is_answered_from_the_cache_alone(reached, by_formula):
+    recent_or("someone/model", lambda: locate(write_config(), None), fresh=True)
+    job = StoredJob(kind="model", names=("someone/model",))
+    app_state.update({"job": job, "review": (os.path.abspath("config.json"),)})
+    async with Shell(remember=True).run_test(size=SIZE) as pilot:
+        await shows(pilot, "FITS")
+        assert "someone/model" in screen(pilot.app) and not reached
+        await pilot.press("6")
+        await shows(pilot, "Review again: config.json")
 
 
 async def test_a_workflow_is_answered_again_and_one_that_has_gone_is_named_and_kept():

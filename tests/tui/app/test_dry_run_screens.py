@@ -226,7 +226,12 @@ async def test_review_shows_the_saving_of_the_edits_that_are_taken(engine):
         assert "no more growth" in screen(pilot.app) and Path("train.py").read_text() == TRAIN
         await pilot.press("X")
         await shows(pilot, "OUTDATED  Other edits")
-        await pilot.press("x", "d")
+        await pilot.press("x", "4", "right_parenthesis", "6")
+        await shows(pilot, "OUTDATED  Another GPU")
+        await pilot.press("D")
+        await shows(pilot, "SAVES")
+        assert asked.gpu == "T4" != engine.runs[-1][0].gpu == pilot.app.shared.gpu
+        await pilot.press("d")
         await shows(pilot, "Combined diff")
         await shows(pilot, "SAVES")
         await until(pilot, lambda: not pilot.app.query_one("ReviewTab").busy)

@@ -4,6 +4,7 @@ import time
 from textual.app import App
 
 from gpuplan_engine.api import EstimateRequest
+from gpuplan_tui.app.handing import quoting
 from gpuplan_tui.app.tabs.estimate.serving_view import ServingView
 from gpuplan_tui.present.look import Look
 from support import HOSTILE, LLAMA, write_config
@@ -37,6 +38,10 @@ async def shows(pilot, *phrases):
         await asyncio.sleep(0.02)
 
 
+def command(pilot):
+    return quoting.line([pilot.app.query_one(ServingView).handouts()[0].words], "sh")
+
+
 async def test_the_whole_answer_is_in_a_small_pane_and_follows_the_form():
     async with Host().run_test(size=PANE) as pilot:
         pilot.app.follow()
@@ -58,8 +63,7 @@ async def test_keys_change_the_engine_the_cache_and_the_weights_and_copy_them():
         assert pilot.app.clipboard.endswith("--kv-cache-dtype fp8")
         await pilot.press("n", "w")
         await shows(pilot, "llama.cpp, fp16", "q8_0 weights")
-        await pilot.press("Y")
-        assert pilot.app.clipboard == (
+        assert command(pilot) == (
             "gpuplan kv-cache example:llama-3.1-8b --seq-len 4096 --batch-size 4 "
             "--engine llama.cpp --gpu 'rtx 4090' --quant q8_0"
         )
@@ -86,5 +90,4 @@ async def test_other_peoples_text_stays_text():
         assert "\x1b" not in screen(pilot.app)
         pilot.app.follow(model=HOSTILE)
         await shows(pilot, "NO ANSWER", "[/b]x[i]\\x1b[31m宽")
-        await pilot.press("Y")
-        assert pilot.app.clipboard.isprintable()
+        assert command(pilot).isprintable()

@@ -122,6 +122,9 @@ class Following(Tab):
         self._read_form(again=True, keep=False)
         self.call_after_refresh(lambda: self.enter() if self.display else None)
 
+    def on_key(self) -> None:
+        self._begin()  # a key that was typed ahead must act on the restored job
+
     def catch_up(self) -> None:
         shared = self._shared
         measured = shared.local and self._measurements != shared.measurements
@@ -157,7 +160,7 @@ class Following(Tab):
     def leave(self) -> None:
         """Settle a half-typed value, and stop tracing ahead: another tab needs the worker."""
         self._begin()
-        self._read_form()
+        self._read_form(by_key=True)
         self.asker.give_way()
 
     def _show_pane(self) -> None:

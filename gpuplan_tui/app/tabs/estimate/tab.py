@@ -83,6 +83,7 @@ class EstimateTab(Following):
 
     async def on_paste(self, event: events.Paste) -> None:
         """A paste outside a text field is a file that was dropped, or else an error to explain."""
+        self._begin()
         view = self._views["oom"]
         assert isinstance(view, OomView)
         if settings := browsing.drop(self._form, event.text):

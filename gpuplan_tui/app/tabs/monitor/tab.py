@@ -7,7 +7,7 @@ from typing import ClassVar
 from msgspec.structs import replace
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.message import Message
 from textual.timer import Timer
 from textual.widgets import Input
@@ -29,11 +29,11 @@ from ...widgets.clipboard import copy
 from ...widgets.drawing import look_of
 from ...widgets.fields import TextField
 from ..base import Tab
-from ..targeting import OPEN_GPU, open_gpu
+from ..targeting import open_gpu
+from .controls import KEYS
 
 INTERVALS = (0.25, 0.5, 1.0, 2.0, 5.0, 10.0)
 _GRACE_SECONDS = 3.0  # after a sample is due, until the screen says that it is stale
-_FAR = 10**9
 
 
 def _only(report: ProcessesReport, gpu: int) -> ProcessesReport:
@@ -55,31 +55,7 @@ class MonitorTab(Tab):
         TextField:focus { background: $primary 30%; }
     }
     """
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("down,j", "move(1)", "Next process", False, id="next-process"),
-        Binding("up,k", "move(-1)", "Previous process", False, id="previous-process"),
-        Binding("pagedown", "page(1)", "Next page", False, id="next-processes"),
-        Binding("pageup", "page(-1)", "Previous page", False, id="previous-processes"),
-        Binding("home", f"move(-{_FAR})", "First process", False, id="first-process"),
-        Binding("end", f"move({_FAR})", "Last process", False, id="last-process"),
-        Binding("right,g", "gpu(1)", "Only the next GPU, then all", False, id="next-gpu"),
-        Binding("left,G", "gpu(-1)", "Only the previous GPU", False, id="previous-gpu"),
-        Binding("enter", "read", "Details", key_display="Enter", id="read-process"),
-        Binding("slash", "find", "Find", id="find-process", tooltip="Find rows; -word leaves out"),
-        Binding("s", "sort", "Sort", id="sort-processes", tooltip="Sort by the next column"),
-        Binding("S", "reverse", "Reverse the order", False, id="reverse-processes"),
-        Binding("h", "plots", "Plots", id="history", tooltip="Plots of every GPU, or the table"),
-        Binding("p,space", "pause", "Pause", id="pause", tooltip="Hold the screen, or go on"),
-        Binding("plus,equals_sign", "rate(-1)", "Sample more often", False, id="faster"),
-        Binding("minus", "rate(1)", "Sample less often", False, id="slower"),
-        Binding("x", "signal('terminate')", "Stop", id="terminate", tooltip="Stop it: SIGTERM"),
-        Binding("X", "signal('kill')", "Kill it: SIGKILL", False, id="kill"),
-        Binding("i", "signal('interrupt')", "Interrupt it: SIGINT", False, id="interrupt-process"),
-        Binding("a", "notices", "Show the notices", False, id="monitor-notices"),
-        Binding("y", "copy_pid", "Copy the pid", False, id="copy-pid"),
-        OPEN_GPU,
-        Binding("escape", "show_all", "Show all rows again", False, id="all-processes"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = KEYS
 
     class Sampled(Message, bubble=False):
         def __init__(self, outcome: Frame | GpuplanError) -> None:

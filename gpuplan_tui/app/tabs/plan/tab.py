@@ -6,7 +6,7 @@ import msgspec
 from rich.console import Group, RenderableType
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.widgets import Input, Static
 
 from gpuplan_engine import api
@@ -25,6 +25,7 @@ from ...widgets.drawing import Drawing, look_of
 from ..base import Tab
 from . import pages
 from .board import OfferBoard
+from .controls import KEYS
 from .filters import Filters
 from .handover import Handover
 
@@ -51,19 +52,7 @@ class PlanTab(Tab):
         &.roomy Filters, &.roomy #plan-status { padding: 0 2; }
     }
     """
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("e", "edit('size')", "Edit", id="edit-plan", tooltip="Edit the size and filters"),
-        Binding("slash", "edit('find')", "Find", id="find", tooltip="Find rows; -word leaves out"),
-        Binding("enter,space", "read", "All about this offer", False, id="read-offer"),
-        Binding("h", "hand_over", "Hand over", id="hand-over", tooltip="Launch files and tables"),
-        Binding("o", "open", "Open this offer in the Estimate tab", False, id="open-offer"),
-        Binding("a", "explain", "Show assumptions and notices", False, id="explain-plan"),
-        Binding("r,f5", "run", "Plan again, or plan the script", False, id="run-plan"),
-        Binding("R", "refresh", "Download current prices", False, id="refresh-prices"),
-        Binding("g", "only", "Only the chosen GPU, or every card", False, id="only-gpu"),
-        Binding("escape", "leave_filters", "Back", id="back-plan", tooltip="Leave the fields"),
-        Binding("escape", "cancel", "Cancel", id="cancel-plan", tooltip="Cancel the plan"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = KEYS
 
     def __init__(self) -> None:
         super().__init__()

@@ -44,7 +44,8 @@ class Analysing(Tab):
         self.choices, self._work = Choices(), Background(self)
         # The last path is only offered: analysing it may recover an apply, which writes.
         last = shared_of(self).keeper.state.review or ()
-        self._paths = tuple(os.path.expanduser(paths.brief(p)) for p in last if "\0" not in p)
+        self._paths: tuple[str, ...] = ()
+        self._last = tuple(os.path.expanduser(paths.brief(p)) for p in last if "\0" not in p)
         self._changed: set[str] = set()  # files that wait to be analysed again
         self._news = ""  # stays until the next diff or path is opened
         self._turns: dict[Choice, Turn] = {}
@@ -77,7 +78,7 @@ class Analysing(Tab):
     def compose(self) -> ComposeResult:
         self.set_class(not look_of(self).unicode, "ascii")
         self.board.display = self.run.display = self.history.display = False
-        self._page.show(lambda *_: opening.welcome(look_of(self), self._paths))
+        self._page.show(lambda *_: opening.welcome(look_of(self), self._last))
         self._status.show(self._draw_status)
         yield from (self._fields, self._page, self.board, self.run, self.history, self._status)
         yield opening.PathCompletion(self._path)

@@ -121,7 +121,7 @@ class ReviewTab(Analysing):
         if action == "back":
             elsewhere = self.screen.focused not in (self._page, self.board.findings)
             return elsewhere or bool(self._find.value) or (self._work.busy and not self.report)
-        return bool(self._paths) or self._view is self.history if action == "again" else True
+        return action != "again" or bool(self._paths or self._last) or self._view is self.history
 
     def handouts(self) -> list[Handout]:
         if self._view is self.run:
@@ -138,7 +138,7 @@ class ReviewTab(Analysing):
         if self._view is self.history:
             self.action_history()
         else:
-            self.open(self._paths)
+            self.open(self._paths or self._last)
 
     def action_edit(self) -> None:
         self.screen.set_focus(self._path)
