@@ -1,10 +1,11 @@
 """Installs gpuplan as its users would, outside the checkout, and runs the main job in each place.
 
-    nice python tools/check_packages.py [wheel|wheel+torch|git|git+torch]...
+    nice python tools/check_packages.py [wheel|wheel+torch|git|git+torch|oldest]...
 
 It builds the sdist of the last commit, and a wheel from that sdist. Each case gets a new
 environment and a folder with its own engine.py. Then Textual and Rich are uninstalled, and the
 engine runs every command. It needs git, pip's index and a POSIX terminal, and takes some minutes.
+`oldest` is the wheel with the earliest series of each dependency that pyproject.toml allows.
 """
 
 import json
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 import venv
 from collections.abc import Callable
 from pathlib import Path
@@ -22,7 +24,7 @@ from typing import Any
 import click
 
 ROOT = Path(__file__).resolve().parents[1]
-CASES = ("wheel", "git", "wheel+torch", "git+torch")
+CASES = ("wheel", "git", "wheel+torch", "git+torch", "oldest")
 ENGINE = """\
 import torch
 
@@ -156,16 +158,23 @@ def runs_headless(place: Place) -> None:
     expect(found["parameters"] == GPT2_PARAMETERS, found)
 
 
+def oldest(clone: Path) -> list[str]:
+    project = tomllib.loads((clone / "pyproject.toml").read_text("utf-8"))["project"]
+    floors = (line.partition(",")[0].split(">=") for line in project["dependencies"])
+    return [f"{name}=={floor}{'.0' * ('.' not in floor)}.*" for name, floor in floors]
+
+
 def check(case: str, clone: Path, wheel: Path) -> int:
     """How many of its checks fail."""
     source, _, extra = case.partition("+")
     extras = f"[{extra}]" if extra else ""
     address = clone.as_uri().replace("file://", "git+file://localhost")  # older pips need a host
-    wanted = f"{wheel}{extras}" if source == "wheel" else f"gpuplan{extras} @ {address}"
+    wanted = f"{wheel}{extras}" if source != "git" else f"gpuplan{extras} @ {address}"
     print(case, flush=True)
     with tempfile.TemporaryDirectory(dir=clone.parent) as folder:
         place, failures = Place(Path(folder)), 0
-        place.pip("install", "--no-compile", "-c", clone / "constraints.txt", wanted)
+        pins = oldest(clone) if source == "oldest" else ["-c", str(clone / "constraints.txt")]
+        place.pip("install", "--no-compile", *pins, wanted)
         for step in (is_its_own, traces if extra else falls_back, opens, runs_headless):
             try:
                 step(place)
