@@ -73,7 +73,7 @@ def main() -> int:
             written += count(app, name, asked.seconds)
         app.type("q2")
         settle(app)
-        rig.append("[all]\ntemp = 70")
+        rig.append("temp = 70")
         control = count(app, "Control: the GPU warms", asked.seconds)
     return int(bool(written) or not control)
 
