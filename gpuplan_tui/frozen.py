@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import importlib
 import os
 import sys
 import traceback
@@ -16,7 +17,11 @@ def forget_bootloader(variables: MutableMapping[str, str]) -> None:
     """Programs that we start must not take our libraries for their own."""
     for name in [name for name in variables if name.startswith("_PYI_")]:
         del variables[name]
-    if sys.platform == "linux":
+    if sys.platform == "win32":
+        # PyInstaller deletes this one. `nt` still holds the variables that we were started with.
+        started_with = importlib.import_module("nt").environ
+        variables.update({k: v for k, v in started_with.items() if k.upper() == "VIRTUAL_ENV"})
+    elif sys.platform == "linux":
         variables.pop("LD_LIBRARY_PATH", None)
         if original := variables.pop("LD_LIBRARY_PATH_ORIG", None):
             variables["LD_LIBRARY_PATH"] = original

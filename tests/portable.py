@@ -71,6 +71,7 @@ NOT_WITHOUT_LINKS = {
     "needs symbolic links, which Wine lacks and Windows grants in developer mode": """
         engine/agent/test_files.py::test_a_link_*
         engine/agent/test_state.py::test_*linked_*
+        engine/comfy/test_folders.py::test_links_are_followed_once
         engine/agent/test_trial.py::test_the_copy_is_edited_and_the_original_is_never_touched
     """,
 }

@@ -109,7 +109,7 @@ def patch_and_rollback(scene: Scene) -> str:
         scene.ask("agent", "approve", run, "--confirm", prepared["confirm_phrase"])
         applied = scene.ask("agent", "apply", run, "--test", test, status=status)
         must(applied["state"] == state, applied)
-    wanted = _SCRIPT.replace(b"cuda.amp.autocast()", b'amp.autocast("cuda")')
+    wanted = _SCRIPT.replace(b"cuda.amp.autocast()", b'amp.autocast("cuda", dtype=torch.float16)')
     must(script.read_bytes() == wanted, script.read_bytes())
     scene.ask("agent", "rollback", run)
     must(script.read_bytes() == _SCRIPT, script.read_bytes())
@@ -133,7 +133,7 @@ def starts_itself(scene: Scene) -> str:
 def six_tabs(scene: Scene) -> str:
     screens = json.loads(scene.run("--tour-tabs"))
     words = {
-        "doctor": "Driver",
+        "doctor": "driver",
         "monitor": "PID",
         "transfer": "ransfer",
         "estimate": "GiB",

@@ -7,17 +7,16 @@ import os
 import secrets
 import stat
 import sys
-import time
 from pathlib import Path
 
 from ..core.errors import InputError
+from ..core.files import replace
 from ..core.units import format_size
 
 LARGEST_FILE = 128 << 20
 BINARY: int = getattr(os, "O_BINARY", 0)
 NO_FOLLOW: int = getattr(os, "O_NOFOLLOW", 0)
 NO_WAIT: int = getattr(os, "O_NONBLOCK", 0)  # opening a named pipe would hang
-_REPLACE_ATTEMPTS = 20
 
 
 def sha256(data: bytes) -> str:
@@ -68,15 +67,6 @@ def write(path: Path, data: bytes, mode: int = 0o666) -> None:
             os.unlink(temporary)
         raise
     sync_folder(path.parent)
-
-
-def replace(source: Path, target: Path) -> None:
-    """Windows refuses while any reader, such as a virus scanner, has either file open."""
-    for _ in range(_REPLACE_ATTEMPTS if sys.platform == "win32" else 0):
-        with contextlib.suppress(PermissionError):
-            return os.replace(source, target)
-        time.sleep(0.05)
-    os.replace(source, target)
 
 
 def sync_folder(folder: Path) -> None:

@@ -11,6 +11,7 @@ import os
 import sys
 from pathlib import Path
 
+from ..core.files import replace
 from ..schema.agent import Saved
 from . import attributes, disk
 from .records import PATCHED, Run
@@ -74,7 +75,7 @@ def swap(run: Run, data: bytes, expected: bytes | None) -> bytes | None:
     sweep(run)
     try:
         _write_like(None if expected is None else target, part, data, run.record.mode or 0o644)
-        disk.replace(part, ready)
+        replace(part, ready)
         if disk.read_if_there(target) != expected:
             raise Changed
         if expected is not None and exchange(ready, target):
@@ -82,7 +83,7 @@ def swap(run: Run, data: bytes, expected: bytes | None) -> bytes | None:
         else:
             with contextlib.suppress(OSError):  # no file to hold, or no hard links here
                 os.link(target, held)
-            disk.replace(ready, target)
+            replace(ready, target)
     except (Changed, FileNotFoundError) as error:
         sweep(run)
         raise Changed from error

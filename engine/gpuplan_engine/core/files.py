@@ -2,10 +2,23 @@
 
 import contextlib
 import os
+import sys
 import tempfile
+import time
 from pathlib import Path
 
 from .errors import InputError
+
+_REPLACE_ATTEMPTS = 20
+
+
+def replace(source: Path | str, target: Path) -> None:
+    """Windows refuses while any reader, such as a virus scanner, has either file open."""
+    for _ in range(_REPLACE_ATTEMPTS if sys.platform == "win32" else 0):
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(0.05)
+    os.replace(source, target)
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -14,7 +27,7 @@ def write_atomically(path: Path, data: bytes) -> None:
     try:
         with os.fdopen(handle, "wb") as file:
             file.write(data)
-        os.replace(temporary, path)
+        replace(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(temporary)

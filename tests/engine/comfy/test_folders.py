@@ -50,12 +50,9 @@ def test_a_file_in_another_case_or_place_is_found_with_a_doubt():
 def test_links_are_followed_once():
     file = touch("disk/a.sft")
     touch("m/loras/b.sft")
-    try:
-        os.symlink(file.parent, "m/loras/linked")
-        os.symlink(Path("m/loras").absolute(), "disk/loop")
-        os.symlink("self", "m/loras/self")
-    except OSError:
-        pytest.skip("no symbolic links here")
+    os.symlink(file.parent, "m/loras/linked")
+    os.symlink(Path("m/loras").absolute(), "disk/loop")
+    os.symlink("self", "m/loras/self")
     assert [name for name, _ in open_folders(["m"]).files("loras")] == ["b.sft", "linked/a.sft"]
 
 

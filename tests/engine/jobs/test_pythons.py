@@ -105,4 +105,5 @@ def test_a_broken_python_is_passed_over(exe):
 def test_the_entry_point_knows_the_cuda_child_and_hides_the_bootloader():
     variables = {"_PYI_ARCHIVE_FILE": "x", "KEPT": "1"}
     frozen.forget_bootloader(variables)
+    variables.pop("VIRTUAL_ENV", None)  # put back, if these tests were started with it
     assert (variables, frozen.CUDA_CHILD) == ({"KEPT": "1"}, FROZEN_ARGUMENT)

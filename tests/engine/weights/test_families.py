@@ -113,6 +113,7 @@ def test_gguf_as_its_package_reads_it(inspect, refusal, tmp_path, order, split):
         assert part.traits == {"hidden_size": 256, "layers": 36, "vocab_size": 8}
     if split:
         assert report.metadata["tokenizer.ggml.tokens"] == "[4,100 items]"
+        del theirs  # Windows moves no file that is mapped
         files[0].rename("elsewhere")
         assert refusal(files[1]).code == "missing-shard"
 
