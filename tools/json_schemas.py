@@ -209,8 +209,8 @@ def document(name: str) -> Node:
 
 def _holds_keys(value: Any) -> bool:
     if isinstance(value, dict):
-        return (
-            ("required" in value and "properties" in value) or any(map(_holds_keys, value.values()))
+        return ("required" in value and "properties" in value) or any(
+            map(_holds_keys, value.values())
         )
     return isinstance(value, list) and any(map(_holds_keys, value))
 
