@@ -62,6 +62,8 @@ def _backslashed(word: str) -> str:
 
 
 def _for_powershell(word: str, shell: ShellName) -> str:
+    if word == "--%":  # it is dropped even in quotes
+        raise _refused(word, shell)
     if shell == "powershell":  # it passes a word on without escaping it, and drops an empty one
         if not word or (re.search(r"\s", word) and ('"' in word or word.endswith("\\"))):
             raise _refused(word, shell)

@@ -12,7 +12,7 @@ from gpuplan_engine.bench import simulated
 from gpuplan_engine.cli.main import run
 from gpuplan_engine.schema.app_state import StoredJob
 from gpuplan_engine.store import app_state
-from gpuplan_tui.app.handing import quoting
+from gpuplan_tui.app.handing import quoting, saving
 from gpuplan_tui.app.shell import Shell
 from gpuplan_tui.app.tabs.estimate.form import Form
 from piloting import SIZE, fill, screen, shows, until
@@ -51,6 +51,9 @@ def both(monkeypatch):
         await pilot.press("enter")
         await until(pilot, name.exists)
         saved = [json.loads(line) for line in name.read_text().splitlines()]
+        text = saving.as_text(app._handouts())
+        heading, _, body = text.partition("\n\n")
+        assert f"$ {app.clipboard}".startswith(heading) and body.strip()
         printed = []
         for command in app.clipboard.split("; gpuplan "):
             words = shlex.split(command.removeprefix("gpuplan "))

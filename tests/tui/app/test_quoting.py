@@ -41,7 +41,7 @@ def test_windows_shells(shell, word, written):
 
 
 @pytest.mark.parametrize(
-    ("shell", "word"), [("cmd", "a\nb"), ("powershell", 'a "b"'), ("sh", "\0")]
+    ("shell", "word"), [("cmd", "a\nb"), ("pwsh", "--%"), ("powershell", 'a "b"'), ("sh", "\0")]
 )
 def test_what_a_shell_would_change_is_refused(shell, word):
     with pytest.raises(InputError, match="cannot be given"):
