@@ -57,6 +57,13 @@ def _check(sshd):
         assert done.returncode == 0, done.stderr
 
 
+def _log_in(started, log):
+    done = subprocess.run(started.command("true"), input=b"", capture_output=True, timeout=60)
+    if done.returncode and "chown(/dev/" in log.read_text():
+        pytest.skip("here only root, or a user in the group tty, can have sshd make a terminal")
+    assert done.returncode == 0, (done.stderr, log.read_text())
+
+
 @contextlib.contextmanager
 def server(folder):
     if sys.platform == "win32":
@@ -86,7 +93,9 @@ def server(folder):
         try:
             wait_for(lambda: "listening" in log.read_text() or process.poll() is not None)
             assert process.poll() is None, log.read_text()
-            yield Server(folder, port, user.pw_name)
+            started = Server(folder, port, user.pw_name)
+            _log_in(started, log)
+            yield started
         finally:
             process.terminate()
 

@@ -50,7 +50,8 @@ class Look:
         return fancy if self.unicode else plain
 
     def swatch(self, part: Part) -> Text:
-        return Text("■" if self.blocks else part.letter, part.colour)
+        block = "▒" if part is FRAGMENTATION else "■"
+        return Text(block if self.blocks else part.letter, part.colour)
 
     def fill(self, part: Part) -> tuple[str, str]:
         """One cell of a bar, and its style."""

@@ -79,10 +79,16 @@ async def test_the_parts_of_a_bar_keep_colours_of_their_own(colours):
     async with app.run_test(size=SIZE) as pilot:
         await shows(pilot, "FITS")
         swatches = [part.style.color.number for part in segments(app) if part.text == "■"]
-        # In sixteen, the context and fragmentation share a grey, and differ by their shading.
-        assert len(swatches) == 8 and len(set(swatches)) == (8 if colours == "256" else 7)
+        assert len(swatches) == len(set(swatches)) == 7 and "▒ fragmentation" in screen(app)
         assert max(swatches) < (256 if colours == "256" else 16)
         assert app.theme == themes.DARK.name  # the choice is kept for a better terminal
+
+        def figure():
+            return next(part.style for part in segments(app) if "4.04 GiB" in part.text)
+
+        fresh = figure()
+        app.query_one("#report").add_class("stale")
+        await until(pilot, lambda: figure() != fresh)
 
 
 @pytest.mark.parametrize("theme", [themes.DARK, themes.LIGHT], ids=["dark", "light"])
