@@ -219,6 +219,10 @@ class ReportBoard(Vertical, can_focus=True):
         if rows + 1 + rows_of(detail) > height:
             hint = Text("  Enter shows the evidence", "dim")
             detail = Group(told(chosen, evidence=False), hint)
+        elif self._roomy:  # the other findings too, if they all fit
+            others = (findings.in_full(same, look) for same in self._groups if same is not chosen)
+            every = Group(detail, *(part for other in others for part in (Text(), other)))
+            detail = every if rows + 1 + rows_of(every) <= height else detail
         return Group(*listed, Text(), detail)
 
     def _cards(self, report: DoctorReport, look: Look, width: int, height: int) -> RenderableType:

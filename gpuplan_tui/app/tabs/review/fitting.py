@@ -65,6 +65,8 @@ def rows_of(renderable: RenderableType, width: int) -> list[Text]:
 
 def _breaks(code: str, room: int) -> Iterator[int]:
     """Between tokens where one is near. A space goes to the next row, where it can be seen."""
+    if not code:
+        return
     at = 0
     while at + len(row := chop_cells(code[at : at + _MARKS_A_CELL * room], room)[0]) < len(code):
         near = _BETWEEN_TOKENS.match(row)
