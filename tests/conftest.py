@@ -5,6 +5,7 @@ import sys
 # Textual and huggingface_hub read these on import.
 for name in ("NO_COLOR", "FORCE_COLOR", "TEXTUAL_THEME", "VIRTUAL_ENV", "CONDA_PREFIX", "HF_TOKEN"):
     os.environ.pop(name, None)
+os.environ.pop("HF_HUB_ETAG_TIMEOUT", None)  # Windows' sockets refuse a very long one
 os.environ["HF_HUB_OFFLINE"] = "1"
 # Hundreds of child processes would each compile our source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -16,11 +16,13 @@ assert sys.platform == "win32", "run this with a Windows Python; wine-setup.sh m
 
 import command_checks  # noqa: E402
 import console_checks  # noqa: E402
+import hub_checks  # noqa: E402
 import python_checks  # noqa: E402
 
 CHECKS = {
     check.__name__.replace("_", "-"): check
-    for check in (*command_checks.CHECKS, *python_checks.CHECKS, *console_checks.CHECKS)
+    for module in (command_checks, hub_checks, python_checks, console_checks)
+    for check in module.CHECKS
 }
 
 

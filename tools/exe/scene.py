@@ -63,6 +63,7 @@ class Scene:
             "GPUPLAN_HOME": str(self.top / "home"),
             "HF_HOME": str(self.top / "hf"),
             "HF_HUB_OFFLINE": "1",
+            "HF_HUB_DISABLE_SYMLINKS": "1",  # Wine only pretends to make them
             **{name: str(value) for name, value in variables.items()},
         }
 

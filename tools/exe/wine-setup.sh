@@ -21,6 +21,7 @@ export WINEPREFIX="$work/prefix" WINEARCH=win64 WINEDEBUG=\${WINEDEBUG:--all} LA
 export WINEPATH="Z:$work/py;Z:$work/py/Library/bin"
 # Torch needs functions that Wine's C runtime lacks, and its OpenMP a NUMA call that Wine lacks.
 export WINEDLLOVERRIDES="mscoree=;mshtml=;winedbg.exe=d;ucrtbase=n,b" KMP_AFFINITY=disabled
+export HF_HUB_DISABLE_SYMLINKS=1 # Wine only pretends to make them
 ENV
 launcher() {
   cat >"$work/$1" <<LAUNCHER
