@@ -72,6 +72,14 @@ async def test_every_screen_is_ascii_and_colourless_and_survives_any_size(monkey
         assert screen(app).isascii()
 
 
+async def test_a_tall_monitor_plots_every_gpu_and_keeps_every_row():
+    async with Shell("monitor", demo=True).run_test(size=(200, 60)) as pilot:
+        await shows(pilot, "Xorg")
+        lines = screen(pilot.app).splitlines()
+        assert sum("% busy" in line for line in lines) == 3
+        assert sum(not line.strip() for line in lines) < 12
+
+
 @pytest.mark.parametrize("colours", ["256", "sixteen"])
 async def test_the_parts_of_a_bar_keep_colours_of_their_own(colours):
     app = Shell()
