@@ -1,7 +1,7 @@
 """The portable part of the suite: every test but those named here. conftest.py applies it.
 
 A pattern is a test's id below tests/, without its parameters unless it has brackets; `*` is any
-text. Tests on the rig skip by themselves, since it needs Linux and gcc (see rigging.py).
+text. Tests on the rig or in a pseudo-terminal skip by themselves: see rigging.py.
 """
 
 import ctypes
@@ -42,6 +42,9 @@ NOT_ON_WINDOWS = {
         engine/review/test_analyze_command.py::test_links_pipes_and_huge_files_stop_nothing
         engine/weights/test_safetensors.py::test_what_is_no_file_is_never_opened
     """,
+    "needs a pseudo-terminal": """
+        tui/present/test_agent.py::test_a_terminal_asks_for_the_phrase_*
+    """,
     "needs sh, or Linux's file system": """
         engine/doctor/test_readings.py::test_the_kernel_names_cards_slots_and_versions
         engine/doctor/test_readings.py::test_an_environment_is_asked_for_its_path_*
@@ -63,6 +66,15 @@ NOT_ON_WINDOWS = {
     """,
 }
 NOT_UNDER_WINE = {
+    "needs git, which the Wine set-up lacks": """
+        engine/review/test_patch_properties.py::test_git_applies_every_diff_byte_for_byte
+    """,
+    "Wine does not say which process listens on a port": """
+        engine/profiling/test_watching.py::test_a_run_is_stored_with_its_own_peak_*
+        engine/profiling/test_watching.py::test_a_peak_*
+        engine/profiling/test_watching.py::test_a_restart_loses_its_job_*
+        engine/profiling/test_watching.py::test_the_servers_clock_may_be_wrong
+    """,
     "Wine cannot store a name that is not Unicode": """
         engine/agent/test_files.py::test_bytes_outside_the_edit['caf*]
     """,

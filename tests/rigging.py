@@ -120,6 +120,10 @@ class Terminal:
 
 @contextlib.contextmanager
 def terminal(command, env, size=(120, 40)):
+    if sys.platform == "win32":
+        import pytest
+
+        pytest.skip("needs a pseudo-terminal")
     import termios
 
     master, slave = os.openpty()

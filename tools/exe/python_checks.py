@@ -97,6 +97,7 @@ def active_environment(scene: Scene) -> str:
 
 def python_on_path(scene: Scene) -> str:
     _chosen(scene, PATH=f"{Path(sys.base_prefix)};{scene.torch.parent}")
+    must(b"found on" in (said := scene.run("doctor", "--details", PATH=scene.torch.parent)), said)
     return "the first that has torch"
 
 

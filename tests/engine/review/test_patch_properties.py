@@ -100,6 +100,7 @@ def test_lines_away_from_the_edits_keep_their_bytes(made):
 @pytest.mark.parametrize("form", ["native", "binary"])
 def test_git_applies_every_diff_byte_for_byte(made, form):
     subprocess.run(["git", "init", "-q"], check=True)
+    subprocess.run(["git", "config", "core.autocrlf", "false"], check=True)  # on, in Windows' git
     patch = b""
     for number, (before, _, after) in enumerate(made):
         name = f"{number} é.py"

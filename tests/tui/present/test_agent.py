@@ -1,6 +1,5 @@
 import io
 import os
-import pty
 import subprocess
 import sys
 
@@ -66,7 +65,7 @@ def test_lists_and_empty_answers(script):
 
 def test_a_terminal_asks_for_the_phrase_and_test_output_goes_to_stderr(script):
     plan = prepared(script)
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     os.write(ours, f"{plan.confirm_phrase}\n".encode())
     command = [sys.executable, "-m", "gpuplan_tui", "agent", "approve", plan.run_id]
     assert subprocess.run(command, stdin=theirs, stdout=theirs, timeout=60).returncode == 0
