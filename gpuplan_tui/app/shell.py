@@ -25,7 +25,6 @@ from .shared import Shared
 from .tabs.base import Tab
 from .tabs.registry import FIRST, FIRST_IN_DEMO, ORDER, TABS, Tabs
 from .terminal import TerminalApp
-from .widgets.footer import FittedFooter
 
 if TYPE_CHECKING:
     from .handing.copying import Copier
@@ -114,7 +113,6 @@ class Shell(TerminalApp):
     def compose(self) -> ComposeResult:
         yield Static(id="tab-bar")
         yield Container(id="body")
-        yield FittedFooter()
 
     async def on_mount(self) -> None:
         self.shared.keeper.tell(
@@ -122,7 +120,20 @@ class Shell(TerminalApp):
         )
         self._known_theme = self.theme
         self.theme_changed_signal.subscribe(self, lambda _: self._keep_theme())
-        await self.action_show(self._current)
+        self._draw_tab_bar()
+        if self.is_headless:  # nobody is waiting for a frame
+            await self._open_first_tab()
+        else:
+            self.call_after_refresh(self.call_later, self._open_first_tab)
+
+    async def _open_first_tab(self) -> None:
+        """After the first frame, as a tab's imports take as long again as Textual's own."""
+        from .widgets.footer import FittedFooter
+
+        with self.batch_update():
+            await self.action_show(self._current)
+            await self.screen.mount(FittedFooter())
+        self.accept_keys()
 
     def _keep_theme(self) -> None:
         if self.theme != self._known_theme:

@@ -1,6 +1,5 @@
 """The function behind `explain-oom`."""
 
-from ..oom.explaining import explain
 from ..schema.oom import OomReport, OomRequest
 
 
@@ -9,4 +8,6 @@ def explain_oom(request: OomRequest) -> OomReport:
 
     Raises `InputError`, with the code `no-oom-error` when the text holds no such error.
     """
+    from ..oom.explaining import explain
+
     return explain(request)

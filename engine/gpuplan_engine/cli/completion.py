@@ -38,15 +38,16 @@ def _words(param: click.Parameter) -> Callable[[], list[str]] | None:
 
 def _offer(param: click.Parameter) -> None:
     own, words = param.shell_complete, _words(param)
-    is_path = isinstance(param, click.Argument) or re.search("FILE|PATH|DIR", param.metavar or "")
+    is_path = isinstance(param, click.Argument) or re.search("FILE|PATH", param.metavar or "")
 
     def complete(ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         if words and not re.search(r"[/\\~]", incomplete):
             return [CompletionItem(word) for word in words() if word.startswith(incomplete.lower())]
+        if param.metavar == "DIR":
+            return [CompletionItem(incomplete, type="dir")]
         if found := own(ctx, incomplete):
             return found
-        kind = "dir" if param.metavar == "DIR" else "file"
-        return [CompletionItem(incomplete, type=kind)] if is_path or words else []
+        return [CompletionItem(incomplete, type="file")] if is_path or words else []
 
     param.shell_complete = complete  # type: ignore[method-assign]
 

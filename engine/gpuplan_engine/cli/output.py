@@ -1,6 +1,5 @@
 """Where a command's answer goes: one JSON document, or a front end's text."""
 
-import json
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -13,7 +12,8 @@ import click
 import msgspec
 
 from ..core.errors import GpuplanError
-from ..schema.common import Envelope, Failure, Notice, Progress
+from ..schema.common import Failure, Notice, Progress
+from ..schema.envelopes import answer_line, failure_line
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -59,9 +59,7 @@ class Output:
         if self.front_end:
             self.front_end.show(report, details=details)
             return
-        result = msgspec.structs.asdict(report) | more
-        notices = result.pop("notices")
-        self._print(Envelope(schema=self._schema, ok=True, result=result, notices=notices))
+        self._print(answer_line(self._named, report, **more))
 
     @_reader_may_leave()
     def fail(self, error: GpuplanError) -> None:
@@ -69,15 +67,14 @@ class Output:
             self.front_end.show_error(error)
             return
         failure = Failure(code=error.code, message=error.message, hint=error.hint)
-        self._print(Envelope(schema=self._schema, ok=False, error=failure))
+        self._print(failure_line(self._named, failure))
 
     @property
-    def _schema(self) -> str:
-        return f"gpuplan.{'error' if self.command == 'gpuplan' else self.command}/1"
+    def _named(self) -> str:
+        return "error" if self.command == "gpuplan" else self.command
 
-    def _print(self, envelope: Envelope) -> None:
-        # The json module escapes all but ASCII, which survives any console's encoding.
-        sys.stdout.write(json.dumps(msgspec.to_builtins(envelope)) + "\n")
+    def _print(self, line: str) -> None:
+        sys.stdout.write(line)
         sys.stdout.flush()
 
 

@@ -9,6 +9,7 @@ from ..core.errors import InputError, MissingError
 from ..schema.settings import MEANINGS
 from ..store import settings as stored
 from .output import Output, format_options
+from .paths import PATH
 
 _key = click.argument(
     "key", shell_complete=lambda ctx, param, typed: [k for k in MEANINGS if k.startswith(typed)]
@@ -50,7 +51,7 @@ def _refuse_absent(name: str, value: object) -> None:
 
 @settings.command("set")
 @_key
-@click.argument("values", nargs=-1, required=True, metavar="VALUE...")
+@click.argument("values", nargs=-1, required=True, metavar="VALUE...", type=PATH)
 @format_options
 @click.pass_obj
 def set_(output: Output, key: str, values: tuple[str, ...]) -> None:

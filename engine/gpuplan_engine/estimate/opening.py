@@ -3,22 +3,25 @@
 `tools/record_example.py` records it, and a test compares it with a fresh trace.
 """
 
-import gzip
-from importlib import resources
+from pathlib import Path
 
 import msgspec
 
-from ..catalog.gpus import find_gpu
 from ..schema.common import Notice
 from ..schema.estimate import EstimateReport, EstimateRequest
-from ..schema.trace import Trace
-from .reporting import build_report
 
 REQUEST = EstimateRequest(model="example:gpt2", training=True, batch_size=8, seq_len=512, gpu="T4")
-TRACE_FILE = resources.files(__package__) / "opening-trace.json.gz"
+TRACE_FILE = Path(__file__).with_name("opening-trace.json.gz")
 
 
 def opening_report() -> EstimateReport:
+    """Its imports wait until here, because the app's first frame needs only `REQUEST`."""
+    import gzip
+
+    from ..catalog.gpus import find_gpu
+    from ..schema.trace import Trace
+    from .reporting import build_report
+
     trace = msgspec.json.decode(gzip.decompress(TRACE_FILE.read_bytes()), type=Trace)
     notice = Notice(
         code="stored-trace",
