@@ -141,7 +141,7 @@ def handmade(events, megabytes, **fields):
 def run(*args, module="gpuplan_engine", env=None):
     command = [sys.executable, "-m", module, *args]
     return subprocess.run(
-        command, capture_output=True, text=True, env=os.environ | (env or {}), timeout=300
+        command, capture_output=True, encoding="utf-8", env=os.environ | (env or {}), timeout=300
     )
 
 

@@ -51,7 +51,7 @@ time.sleep(900)
 """
 
 
-def _traced(scene: Scene, python: Path, how: str, *args: object, **variables: object) -> Any:
+def _traced(scene: Scene, python: Path, how: str, *args: object, **variables: Any) -> Any:
     (scene.work / "net.py").write_text(_NET)
     model = "net.py:build", "--input-shape", "8", "--fresh"
     report = scene.ask("estimate", *model, *args, **variables)
@@ -61,7 +61,7 @@ def _traced(scene: Scene, python: Path, how: str, *args: object, **variables: ob
     return report
 
 
-def _chosen(scene: Scene, **variables: object) -> None:
+def _chosen(scene: Scene, **variables: Any) -> None:
     """The doctor examines the Python that a trace would run, and takes far less time."""
     stack = scene.ask("doctor", **variables)["stack"]
     must(stack["origin"] == "found" and Path(stack["python"]) == scene.torch, stack)

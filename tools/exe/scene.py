@@ -87,7 +87,7 @@ class Scene:
         notices = {notice["code"]: notice["message"] for notice in answer.get("notices", ())}
         return answer.get("result", answer.get("error")) | {"notices": notices}
 
-    def with_gpu(self, scenario: str) -> dict[str, object]:
+    def with_gpu(self, scenario: str) -> dict[str, Any]:
         """Variables that make NVML and CUDA the stand-ins. Both DLLs stay inside the scene."""
         system = self.top / "windows" / "System32"
         system.mkdir(parents=True, exist_ok=True)
