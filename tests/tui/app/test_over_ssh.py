@@ -14,7 +14,7 @@ import sshing
 from gpuplan_engine.api import agent
 from patching_runs import NEW, OLD, approved, project
 from rigging import terminal
-from support import WRITE_PID, wait_for, write_model, written_pids
+from support import WRITE_PID, is_running, wait_for, write_model, written_pids
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 
@@ -147,19 +147,17 @@ def test_a_dropped_connection_undoes_the_commands_apply(ssh):
 
 
 @pytest.mark.parametrize(
-    "how", [{"before": "trap '' HUP;"}, {"terminal": False}], ids=["nohup", "no terminal"]
+    ("trap", "tty"), [("trap '' HUP;", True), ("", False)], ids=["nohup", "no terminal"]
 )
-def test_a_command_that_gets_no_hangup_finishes_its_apply(ssh, how):
+def test_a_command_that_gets_no_hangup_finishes_its_apply(ssh, trap, tty):
     run = approved(project("."))
     words = (*GPUPLAN, "agent", "apply", run, "--test", CHECK)
-    with terminal(ssh.command(*words, after="; echo $? > status", **how), os.environ) as session:
+    around = {"before": f"echo $PPID > connection; {trap}", "after": "; echo $? > status"}
+    with terminal(ssh.command(*words, terminal=tty, **around), os.environ) as session:
         seen(session, "tick")
-        (server,) = {
-            process.parent() for process in sshing.started_here() if "agent" in process.cmdline()
-        }
-        connection = server.parent()
+        connection = int(Path("connection").read_text())
         session.child.kill()
-        connection.wait(30)
+        wait_for(lambda: not is_running(connection), 30)
         Path("go").touch()
         wait_for(lambda: not sshing.started_here() and Path("status").exists(), 30)
     assert Path("train.py").read_bytes() == NEW and agent.show_run(run).state == "applied"
