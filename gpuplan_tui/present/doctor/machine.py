@@ -17,6 +17,7 @@ _ORIGINS = {
     "active": "the active environment",
     "comfyui": "ComfyUI's embedded one",
     "own": "gpuplan's own",
+    "found": "found on this machine",
 }
 _FAILURES = {
     "no-library": "not found",
