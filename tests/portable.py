@@ -62,6 +62,7 @@ NOT_ON_WINDOWS = {
         engine/agent/test_files.py::test_bytes_outside_the_edit['nnnn*]
         engine/cli/test_input.py::test_a_file_that_really_has_such_a_name_wins
         engine/review/test_analyze_command.py::test_git_applies_the_diff
+        tui/present/test_agent.py::test_names_stay_text
         engine/serving/test_refusals.py::test_a_path_with_control_characters_is_not_pasted
     """,
 }

@@ -5,20 +5,32 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from .errors import InputError
 
-_REPLACE_ATTEMPTS = 20
+_ATTEMPTS = 20
+_T = TypeVar("_T")
+
+
+def _patiently(work: Callable[[], _T]) -> _T:
+    for _ in range(_ATTEMPTS if sys.platform == "win32" else 0):
+        with contextlib.suppress(PermissionError):
+            return work()
+        time.sleep(0.05)
+    return work()
 
 
 def replace(source: Path | str, target: Path) -> None:
     """Windows refuses while any reader, such as a virus scanner, has either file open."""
-    for _ in range(_REPLACE_ATTEMPTS if sys.platform == "win32" else 0):
-        with contextlib.suppress(PermissionError):
-            return os.replace(source, target)
-        time.sleep(0.05)
-    os.replace(source, target)
+    _patiently(lambda: os.replace(source, target))
+
+
+def read_whole(path: Path) -> bytes:
+    """A file that `write_atomically` may be replacing, during which Windows refuses readers."""
+    return _patiently(path.read_bytes)
 
 
 def write_atomically(path: Path, data: bytes) -> None:

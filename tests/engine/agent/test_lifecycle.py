@@ -187,7 +187,7 @@ def test_an_edit_by_a_failing_test_is_saved(script, run):
     failed = result("apply", run, "--test", f"{APPEND} && {FAIL}", status=1)
     [copy] = failed["saved"]
     assert (script.read_bytes(), Path(copy["path"]).read_bytes()) == (OLD, NEW + b"# mine\n")
-    assert copy["path"] in failed["notices"]["edit-saved"]
+    assert str(Path(copy["path"])) in failed["notices"]["edit-saved"]
 
 
 def test_an_edit_during_a_passing_test_is_kept_but_not_validated(script, run):

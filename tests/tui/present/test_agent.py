@@ -39,7 +39,7 @@ def test_the_phrase_is_shown_only_beside_the_diff(script):
 def test_a_failed_apply_says_why_and_where_the_edit_went(script):
     run = approved(script)
     api.trial_run(TrialRequest(run_id=run))
-    text = drawn(api.apply_run(ApplyRequest(run_id=run, test="echo x >> train.py; exit 7")))
+    text = drawn(api.apply_run(ApplyRequest(run_id=run, test="echo x >> train.py&& exit 7")))
     assert "ROLLED BACK" in text and "[x] trial" in text and "[!] validation" in text
     assert "exited with 7" in text and "edited-" in "".join(text.split())
 

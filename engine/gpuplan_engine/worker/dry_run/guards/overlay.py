@@ -221,6 +221,8 @@ class Overlay:
 
     def chmod(self, place: Place, mode: int) -> None:
         node = place.found
+        if os.name == "nt":  # which keeps only whether it is read-only
+            mode = 0o444 | 0o222 * bool(mode & stat.S_IWRITE) | 0o111 * (node.kind == stat.S_IFDIR)
         if not self.tree.ours(node.backing):
             self._show(place, st_mode=node.kind | stat.S_IMODE(mode))
         elif node.kind != stat.S_IFLNK:  # a folder stays open to us, so that it can be removed
