@@ -54,7 +54,7 @@ def opened(monkeypatch):
 async def test_a_small_window_reaches_everything_in_ascii(opened):
     async with opened(report_of(), ascii_only=True) as (pilot, tab):
         for words in ("NEEDS A LOOK", "2 warnings", "[thermal-throttle]", "more air", "q Quit"):
-            assert words in screen(pilot.app)
+            await shows(pilot, words)
         steps = [
             ("down", "Load: 98%"),
             ("right", "PCIe Gen4 x4 of Gen4 x16"),
