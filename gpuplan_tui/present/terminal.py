@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import IO
 
 from rich.console import Console, RenderableType
-from rich.segment import Segment
+from rich.segment import Segment, Segments
 from rich.text import Text
 
 from gpuplan_engine.core.errors import GpuplanError
@@ -194,26 +194,28 @@ class Terminal:
             return text
         return escaped(text[:-1] + "~" if text.endswith("…") else text)
 
-    def _fitted(self, segments: Iterable[Segment], console: Console) -> Text:
+    def _fitted(self, segments: Iterable[Segment], console: Console) -> list[Segment]:
         """In the characters and the colours that the terminal has."""
         fit = _PALETTES.get(console.color_system or "")
-        return Text.assemble(
-            *(
-                (self._spelled(text), fit(style) if style and fit else style or "")
-                for text, style, _ in segments
-            )
-        )
+        return [
+            Segment(self._spelled(text), fit(style) if style and fit else style)
+            for text, style, _ in segments
+        ]
 
     def _say(self, words: Text) -> None:
         with _unheard_if_closed(self._err.file):
-            self._err.print(self._fitted(words.render(self._err), self._err))
+            self._err.print(Segments(self._fitted(words.render(self._err, "\n"), self._err)))
 
     def _print(self, renderable: RenderableType) -> None:
         """Without the spaces that pad a table's rows."""
         options = self._out.options.copy()
         if self._ascii:
             options.encoding = "ascii"  # for Rich's own boxes, rules and trees
-        for segments in self._out.render_lines(renderable, options, pad=False):
-            line = self._fitted(segments, self._out)
-            line.rstrip()
-            self._out.print(line, soft_wrap=True)
+        shown: list[Segment] = []
+        for line in self._out.render_lines(renderable, options, pad=False):
+            while line and not line[-1].text.strip():
+                line.pop()
+            if line:
+                line[-1] = Segment(line[-1].text.rstrip(), line[-1].style)
+            shown += [*self._fitted(line, self._out), Segment.line()]
+        self._out.print(Segments(shown), crop=False)

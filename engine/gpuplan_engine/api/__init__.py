@@ -40,10 +40,11 @@ if TYPE_CHECKING:
     from ..schema.workflows import WorkflowsReport, WorkflowsRequest
     from .benchmarking import benchmark
     from .cards import bundle, compare, save_card, validate
-    from .commands import estimate, list_gpus
+    from .commands import estimate
     from .comparing import compare_results, compare_runs
     from .diagnosing import doctor
     from .dry_running import dry_run
+    from .gpus import list_gpus
     from .inspecting import inspect_weights
     from .monitoring import processes
     from .oom import explain_oom
@@ -168,10 +169,11 @@ _HOMES = {
     "..schema.workflows": "WorkflowsReport WorkflowsRequest",
     ".benchmarking": "benchmark",
     ".cards": "bundle compare save_card validate",
-    ".commands": "estimate list_gpus",
+    ".commands": "estimate",
     ".comparing": "compare_results compare_runs",
     ".diagnosing": "doctor",
     ".dry_running": "dry_run",
+    ".gpus": "list_gpus",
     ".inspecting": "inspect_weights",
     ".monitoring": "processes",
     ".oom": "explain_oom",

@@ -1,15 +1,13 @@
-"""The functions behind the commands."""
+"""The functions behind `estimate`."""
 
 from contextlib import nullcontext
 
-from ..catalog.gpus import all_gpus
 from ..core.cancel import CancelToken
 from ..estimate import running
 from ..estimate.estimator import Estimator
 from ..jobs.session import Session
 from ..schema.common import OnProgress
 from ..schema.estimate import EstimateReport, EstimateRequest
-from ..schema.gpus import GpuList
 from ..store import calibration
 
 
@@ -41,8 +39,3 @@ def clear_calibration() -> tuple[int, int]:
     A newer gpuplan's are left. The history is not touched.
     """
     return calibration.clear()
-
-
-def list_gpus() -> GpuList:
-    """Every GPU that `EstimateRequest.gpu` can name."""
-    return GpuList(gpus=all_gpus())

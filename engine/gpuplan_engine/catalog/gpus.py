@@ -4,7 +4,7 @@ import csv
 import difflib
 import functools
 import re
-from importlib import resources
+from pathlib import Path
 
 import msgspec
 
@@ -41,7 +41,7 @@ _LEAST_SHARE, _MOST_SHARE = 0.9, 1.02
 
 
 def _rows(name: str) -> list[dict[str, str]]:
-    text = (resources.files(__package__) / "data" / name).read_text("utf-8")
+    text = (Path(__file__).with_name("data") / name).read_text("utf-8")
     return list(csv.DictReader(text.splitlines()))
 
 

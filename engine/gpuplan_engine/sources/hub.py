@@ -3,7 +3,6 @@
 huggingface_hub supplies the token, the mirror, the cache and offline mode.
 """
 
-import logging
 import os
 from pathlib import Path
 
@@ -13,6 +12,8 @@ from ..core.errors import GpuplanError, InputError, MissingError
 def fetch_config(name: str, cache: Path | None) -> Path:
     """`name` is `owner/model`, or `owner/model@revision`. The file may come from the cache."""
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    import logging
+
     import huggingface_hub
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
