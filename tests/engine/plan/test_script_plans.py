@@ -14,7 +14,7 @@ from script_records import GIB, MIB, StandIn, made_up
 
 @pytest.fixture
 def worker(monkeypatch):
-    monkeypatch.setattr(main, "_prepare_process", lambda: None)
+    monkeypatch.setattr(main, "prepare_process", lambda: None)
     return StandIn(monkeypatch)
 
 
