@@ -25,18 +25,18 @@ async def _drained(pump: MessagePump) -> None:
 class OrderedKeysApp(App[None]):
     def __init__(self) -> None:
         super().__init__()
-        self._held_keys: deque[events.Key] = deque()
+        self._held_keys: deque[events.Key | events.Paste] = deque()
         self._settling: asyncio.Task[None] | None = None
         self._accepting = False
 
     def accept_keys(self) -> None:
-        """Keys typed before this call wait for it."""
+        """Keys and pastes that come before this call wait for it."""
         self._accepting = True
         if self._held_keys:
             self._settling = asyncio.create_task(self._release_keys())
 
     async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.Key) and not event.is_forwarded:
+        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
             if self._settling is not None or not self._accepting:
                 self._held_keys.append(event)
                 return

@@ -1,6 +1,5 @@
 """The frame around the tabs: switching, keys, help, the palette and themes."""
 
-import os
 from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
@@ -262,8 +261,7 @@ class Shell(TerminalApp):
                 del self._mounted[name]
         self.shared.keeper.forget()
         self.shared.begin()
-        usual = os.environ.get("TEXTUAL_THEME") or self.shared.settings.theme
-        self._known_theme = usual if usual and usual in self.available_themes else themes.CYCLE[0]
+        self._known_theme = self.usable_theme(self.shared.settings.theme)
         self.theme = self._known_theme
         await self.action_show(self._current)
 

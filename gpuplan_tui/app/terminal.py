@@ -17,6 +17,7 @@ from textual.theme import Theme
 from textual.widgets import Input
 
 from gpuplan_engine.core.errors import GpuplanError
+from gpuplan_engine.core.text import clean
 from gpuplan_engine.store.crash_log import internal_error
 
 from ..present.look import Look
@@ -43,9 +44,16 @@ class TerminalApp(OrderedKeysApp):
         self.animation_level = "none"
         for ours in (themes.DARK, themes.LIGHT, themes.ANSI):
             self.register_theme(ours)
-        wanted = os.environ.get("TEXTUAL_THEME") or theme
-        self.theme = wanted if wanted and wanted in self.available_themes else themes.DARK.name
+        self.theme = self.usable_theme(theme)
         self.limit("none" if os.environ.get("NO_COLOR") else "many", unicode=not ascii_only)
+
+    def usable_theme(self, chosen: str | None) -> str:
+        wanted = os.environ.get("TEXTUAL_THEME") or chosen or themes.DARK.name
+        if wanted in self.available_themes:
+            return wanted
+        words = f"There is no theme '{clean(wanted[:40])}'. Ours are {', '.join(themes.CYCLE)}."
+        self.notify(words, severity="warning", markup=False, timeout=20)
+        return themes.DARK.name
 
     def limit(self, colours: Colours, *, unicode: bool) -> None:
         """Draw with no more than this. Call it before the app runs."""

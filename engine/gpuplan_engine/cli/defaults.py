@@ -36,7 +36,7 @@ def _unwanted(schema: str, given: dict[str, Any]) -> tuple[str, ...]:
         kind = "workflow" if given["workflow"] is not None else _kind(models)
         unused = {"workflow": ("python",), "files": ("python", "models_dirs")}
         return unused[kind] if kind else ("models_dirs", *["gpu"] * given["verify"])
-    if schema == "prices" and ctx.invoked_subcommand not in (None, "list"):
+    if schema == "prices" and ctx.parent and ctx.parent.params.get("files"):
         return ("prices",)
     if schema == "compare" and "local" not in (given["left"], given["right"]):
         return ("python",)
@@ -66,8 +66,10 @@ def with_settings(command: click.Command, schema: str) -> click.Command:
         return command
 
     def callback(**given: Any) -> Any:
-        output: Output = click.get_current_context().obj
-        taken = _fill(schema, output, given) if output.use_settings else None
+        ctx = click.get_current_context()
+        output: Output = ctx.obj
+        answers = ctx.invoked_subcommand is None
+        taken = _fill(schema, output, given) if output.use_settings and answers else None
         try:
             return inner(**given)
         except GpuplanError as error:

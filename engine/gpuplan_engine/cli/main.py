@@ -80,9 +80,9 @@ class _Commands(click.Group):
 
 
 def _tabs(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
-    from ..schema.settings import TABS
+    from ..schema.settings import TAB_NAMES
 
-    return [tab for tab in TABS if tab.startswith(incomplete)]
+    return [tab for tab in TAB_NAMES if tab.startswith(incomplete)]
 
 
 @click.group(

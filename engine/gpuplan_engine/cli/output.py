@@ -89,5 +89,5 @@ def format_options(command: Command) -> Command:
     as_json = click.option(
         "--json", is_flag=True, expose_value=False, help="Print one JSON document."
     )
-    formats = click.Choice(["text", "json"], case_sensitive=False)
+    formats = click.Choice(["text", "json", "table", "plain"], case_sensitive=False)
     return as_json(click.option("--format", type=formats, expose_value=False, hidden=True)(command))

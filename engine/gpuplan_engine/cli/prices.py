@@ -8,6 +8,7 @@ from ..api import prices as api
 from ..prices import user_file
 from ..schema.common import Verbatim
 from ..schema.prices import PricesRequest, PriceTemplate, RefreshRequest
+from .defaults import with_settings
 from .output import Output, format_options
 from .paths import PATH
 
@@ -44,7 +45,7 @@ def prices(ctx: click.Context, files: tuple[str, ...]) -> None:
             ctx.fail(f"--prices does not go with `{ctx.invoked_subcommand}`.")
 
 
-@prices.command("list")
+@click.command("list")
 @_files_option
 @format_options
 @click.pass_context
@@ -52,6 +53,9 @@ def list_prices(ctx: click.Context, files: tuple[str, ...]) -> None:
     """Show each provider's prices and their age, and each card's lowest price."""
     earlier = ctx.parent.params["files"] if ctx.parent else ()
     ctx.obj.answer(api.list_prices(PricesRequest(files=(*earlier, *files))))
+
+
+prices.add_command(with_settings(list_prices, "prices"))
 
 
 @prices.command("refresh")

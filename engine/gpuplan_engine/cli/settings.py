@@ -10,6 +10,7 @@ from ..schema.settings import MEANINGS
 from ..store import settings as stored
 from .output import Output, format_options
 from .paths import PATH
+from .spellings import gpu_name
 
 _key = click.argument(
     "key", shell_complete=lambda ctx, param, typed: [k for k in MEANINGS if k.startswith(typed)]
@@ -49,6 +50,15 @@ def _refuse_absent(name: str, value: object) -> None:
                 raise InputError("not-found", f"There is no {path}.", "Nothing was changed.")
 
 
+def _change(output: Output, name: str, value: object | None) -> None:
+    stored.change(name, value)
+    try:
+        output.answer(stored.load())
+    except InputError as error:
+        error.message = f"{name} was changed, but another setting is wrong. {error.message}"
+        raise
+
+
 @settings.command("set")
 @_key
 @click.argument("values", nargs=-1, required=True, metavar="VALUE...", type=PATH)
@@ -57,10 +67,11 @@ def _refuse_absent(name: str, value: object) -> None:
 def set_(output: Output, key: str, values: tuple[str, ...]) -> None:
     """Set one default. Your comments and the other lines stay."""
     name = stored.known_name(key)
+    if name == "gpu":
+        values = (gpu_name(" ".join(values)),)
     value = stored.typed_value(name, values)
     _refuse_absent(name, value)
-    stored.change(name, value)
-    output.answer(stored.load())
+    _change(output, name, value)
 
 
 @settings.command("unset")
@@ -69,8 +80,7 @@ def set_(output: Output, key: str, values: tuple[str, ...]) -> None:
 @click.pass_obj
 def unset(output: Output, key: str) -> None:
     """Remove one default."""
-    stored.change(stored.known_name(key), None)
-    output.answer(stored.load())
+    _change(output, stored.known_name(key), None)
 
 
 def command(name: str) -> click.Command:

@@ -35,15 +35,19 @@ _SUBCOMMANDS = {
 INSTEAD = {"multi-gpu": "Use `estimate --training --gpus N`, whose --batch-size is for each GPU."}
 
 
-def _value(name: str, flag: str, value: str) -> str:
-    if flag == "--format" and value in ("table", "plain"):
-        return "text"
-    is_ours = value == "auto" or (value.isdecimal() and len(value) <= 2)  # 4090 is a card
-    if flag == "--gpu" and name in (*_JOBS, "kv-cache") and is_ours:
+def gpu_name(typed: str) -> str:
+    """`auto` or an index is this machine's, unless a card has that name. 4090 is no index."""
+    if typed == "auto" or (typed.isdecimal() and len(typed) <= 2):
         from ..cards.naming import located
 
-        if not located(value):
-            return "local" if value == "auto" else f"local:{value}"
+        if not located(typed):
+            return "local" if typed == "auto" else f"local:{typed}"
+    return typed
+
+
+def _value(name: str, flag: str, value: str) -> str:
+    if flag == "--gpu" and name in (*_JOBS, "kv-cache"):
+        return gpu_name(value)
     if (name, flag) == ("benchmark", "--device") and value.isdecimal():
         return f"cuda:{value}"
     return value
@@ -63,11 +67,14 @@ def ours(name: str, command: click.Command, args: list[str]) -> list[str]:
             return [*done, word, *words]
         flag, equals, attached = word.partition("=") if word.startswith("--") else (word, "", "")
         sized = _MEBIBYTES.get(name, {}).get(flag)
+        if sized and any(other.partition("=")[0] == sized for other in args):
+            raise click.UsageError(f"Choose one of {flag} and {sized}.")
         flag = sized or _FLAGS.get(name, {}).get(flag, flag)
         if flag not in valued:
             done.append(flag + equals + attached)
         elif (value := attached if equals else next(words, None)) is None:
             done.append(flag)
         else:
-            done += [flag, f"{value}MiB" if sized else _value(name, flag, value)]
+            unit = "MiB" * bool(sized and value[-1:].isdecimal())
+            done += [flag, _value(name, flag, value) + unit]
     return done

@@ -4,7 +4,7 @@ import msgspec
 
 from .common import Notice
 
-TABS = ("doctor", "monitor", "transfer", "estimate", "plan", "review")
+TAB_NAMES = ("doctor", "monitor", "transfer", "estimate", "plan", "review")
 MEANINGS = {
     "gpu": "The --gpu of estimate, dry-run, kv-cache and the app",
     "python": "The --python of every command that takes one",

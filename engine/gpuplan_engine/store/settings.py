@@ -9,7 +9,7 @@ from typing import Any
 from ..core.errors import InputError
 from ..core.text import clean, decode
 from ..schema.common import Notice
-from ..schema.settings import MEANINGS, TABS, Settings, SettingsReport
+from ..schema.settings import MEANINGS, TAB_NAMES, Settings, SettingsReport
 from .paths import settings_file
 
 VERSION = 1
@@ -104,8 +104,8 @@ def _checked(name: str, value: object) -> Any:
         raise ValueError(f"{name} must be {'a list of paths' if several else 'text'}, in quotes")
     if any(re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", item) for item in items):
         raise ValueError(f"{name} holds a control character: put a path in 'single quotes'")
-    if name == "tab" and items[0].lower() not in TABS:
-        raise ValueError(f"tab must be one of {', '.join(TABS)}")
+    if name == "tab" and items[0].lower() not in TAB_NAMES:
+        raise ValueError(f"tab must be one of {', '.join(TAB_NAMES)}")
     return tuple(items) if several else items[0].lower() if name in ("tab", "theme") else items[0]
 
 
@@ -197,7 +197,10 @@ def change(name: str, value: object | None) -> None:
     keys = [_name(found[1]) if (found := _KEY.match(it)) else None for it in pieces[:end]]
     line = "" if value is None else f"{name} = {toml_value(value)}{newline}"
     if name in keys:
-        pieces[keys.index(name)] = line
+        old = _STRING.finditer(pieces[keys.index(name)])
+        remarks = " ".join(it[0].rstrip() for it in old if it[0].startswith("#"))
+        kept = f"{line.rstrip()}  {remarks}".strip() + newline
+        pieces[keys.index(name)] = kept if remarks else line
     else:
         pieces.insert(end, line)
     try:

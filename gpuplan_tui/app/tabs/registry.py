@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping
 
+from gpuplan_engine.schema.settings import TAB_NAMES
+
 from .base import Tab
 
-ORDER = ("doctor", "monitor", "transfer", "estimate", "plan", "review")
+ORDER = TAB_NAMES
 FIRST, FIRST_IN_DEMO = "estimate", "monitor"
 
 Tabs = Mapping[str, Callable[[], Tab]]

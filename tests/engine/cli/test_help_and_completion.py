@@ -9,8 +9,7 @@ import pytest
 
 from gpuplan_engine.cli.main import group, run
 from gpuplan_engine.cli.table import COMMANDS, TASKS
-from gpuplan_engine.schema.settings import MEANINGS, TABS, Settings
-from gpuplan_tui.app.tabs.registry import ORDER
+from gpuplan_engine.schema.settings import MEANINGS, Settings
 from gpuplan_tui.main import FrontEnd
 
 
@@ -45,9 +44,8 @@ def test_the_examples_parse(example):
     assert any(command.make_context(None, args, ctx).params.values())
 
 
-def test_the_settings_and_tabs_are_listed_alike():
+def test_every_setting_has_a_meaning():
     assert tuple(MEANINGS) == Settings.__struct_fields__
-    assert TABS == ORDER
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,12 @@ def test_a_default_stays_out_of_where_it_would_be_refused_or_would_filter(ask):
 def test_own_prices_reach_the_list_but_not_the_template(ask):
     Path("own.csv").write_text(ask("prices", "template")[1]["result"]["csv"])
     assert ask("settings", "set", "prices", "own.csv")[0] == 0
-    assert "own.csv" in taken(ask("prices", "list")[1])[0]
+    named = ask("--no-settings", "prices", "--prices", str(Path("own.csv").absolute()))[1]
+    assert named["result"] != ask("--no-settings", "prices")[1]["result"]
+    for command in (["prices"], ["prices", "list"]):
+        _, answer = ask(*command)
+        assert answer["result"] == named["result"] and len(taken(answer)) == 1
+    assert taken(ask("prices", "--prices", "own.csv", "list")[1]) == []
     assert taken(ask("prices", "template")[1]) == []
 
 
@@ -128,6 +133,12 @@ def test_an_unknown_key_is_a_warning(ask):
 def test_a_slip_changes_nothing(ask, words):
     assert ask("settings", "set", *words)[0] == 2
     assert not settings_file().exists()
+
+
+def test_a_changed_line_keeps_its_comment_and_a_fault_elsewhere_is_told_apart(ask):
+    write("gpu = '#1'  # the office card\ntab = 'nine'\n")
+    assert "gpu was changed" in ask("settings", "set", "gpu", "auto")[1]["error"]["message"]
+    assert settings_file().read_text().startswith('gpu = "local"  # the office card\ntab')
 
 
 def test_changing_a_key_keeps_the_rest():
