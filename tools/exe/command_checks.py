@@ -135,10 +135,10 @@ def six_tabs(scene: Scene) -> str:
     words = {
         "doctor": "driver",
         "monitor": "PID",
-        "transfer": "ransfer",
+        "transfer": "PCIe",
         "estimate": "GiB",
         "plan": "$",
-        "review": ".py",
+        "review": "PyTorch",
     }
     for name, word in words.items():
         must(word in screens[name].partition("\n")[2], screens[name])

@@ -22,6 +22,7 @@ export WINEPATH="Z:$work/py;Z:$work/py/Library/bin"
 # Torch needs functions that Wine's C runtime lacks, and its OpenMP a NUMA call that Wine lacks.
 export WINEDLLOVERRIDES="mscoree=;mshtml=;winedbg.exe=d;ucrtbase=n,b" KMP_AFFINITY=disabled
 export HF_HUB_DISABLE_SYMLINKS=1 # Wine only pretends to make them
+export PYTHONPYCACHEPREFIX="Z:$work/pycache" # apart from the bytecode that Linux runs
 ENV
 launcher() {
   cat >"$work/$1" <<LAUNCHER
