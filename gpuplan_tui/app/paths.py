@@ -87,7 +87,7 @@ def nearby(
     start = max(typed.rfind("/"), typed.rfind(os.sep)) + 1
     folder, part = typed[:start], typed[start:].lower()
     try:
-        with os.scandir(os.path.expanduser(folder) or ".") as entries:
+        with os.scandir(typed_path(folder) or os.curdir) as entries:
             found = [
                 folder + entry.name + "/" * folders
                 for entry in islice(entries, _MOST_SCANNED)

@@ -15,12 +15,12 @@ from .blocks import notice_label, pairs, spaced
 from .look import BAD, DOUBTFUL, GOOD, Look
 
 _KINDS: dict[StageKind, str] = {
-    "text_encode": "Encode text",
-    "image_encode": "Read image",
+    "text_encode": "Text encode",
+    "image_encode": "Image encode",
     "encode": "VAE encode",
     "sample": "Sample",
     "upscale": "Upscale",
-    "decode": "VAE decode",
+    "decode": "Decode",
     "other": "Run",
 }
 _CONFIDENCE = {"high": GOOD, "medium": DOUBTFUL, "low": BAD}
@@ -33,10 +33,10 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _size(sized: Workflow | Stage, look: Look) -> list[str]:
+def _size(sized: Workflow | Stage, times: str = " x ") -> list[str]:
     words = []
     if sized.width or sized.height:
-        words.append(f"{sized.width or '?'}{look.sign(chr(0xD7), 'x')}{sized.height or '?'}")
+        words.append(f"{sized.width or '?'}{times}{sized.height or '?'}")
     elif isinstance(sized, Stage) and sized.pixels:
         words.append(f"{sized.pixels / 2**20:.2g} MP")
     if (sized.frames or 1) > 1:
@@ -46,8 +46,8 @@ def _size(sized: Workflow | Stage, look: Look) -> list[str]:
     return words
 
 
-def _headline(workflow: Workflow, look: Look) -> Text:
-    words = _size(workflow, look)
+def _headline(workflow: Workflow) -> Text:
+    words = _size(workflow)
     samplers = [stage for stage in workflow.stages if stage.kind == "sample"]
     if not workflow.width and any("media" not in stage.settings for stage in samplers):
         words.insert(0, "size not in the file")
@@ -62,8 +62,8 @@ def _headline(workflow: Workflow, look: Look) -> Text:
     return Text(line[0].upper() + line[1:], "bold")
 
 
-def _stage(stage: Stage, look: Look) -> Text:
-    words = _size(stage, look)
+def _stage(stage: Stage) -> Text:
+    words = _size(stage)
     if media := stage.settings.get("media"):
         words.append("sound" if media == "audio" else "3D")
     if stage.kind == "sample":
@@ -83,11 +83,11 @@ def _stage(stage: Stage, look: Look) -> Text:
     return Text("\n").join(lines)
 
 
-def _stages(workflow: Workflow, look: Look, details: bool) -> RenderableType | None:
+def _stages(workflow: Workflow, details: bool) -> RenderableType | None:
     """A run of stages that are alike is one row."""
     rows: list[tuple[str, Text, int]] = []
     for stage in workflow.stages:
-        name, words = _KINDS[stage.kind], _stage(stage, look)
+        name, words = _KINDS[stage.kind], _stage(stage)
         again = rows.pop()[2] if rows and rows[-1][:2] == (name, words) else 0
         rows.append((name, words, again + 1))
     shown: list[tuple[Text | str, Text | str]] = [
@@ -138,8 +138,8 @@ def one(workflow: Workflow, look: Look, *, details: bool = False) -> Group:
     facts.append(("Hashes", f"config {workflow.config_hash}, graph {workflow.graph_hash}"))
     return spaced(
         [
-            Group(title, _headline(workflow, look)),
-            _stages(workflow, look, details),
+            Group(title, _headline(workflow)),
+            _stages(workflow, details),
             _risks(workflow, look),
             pairs(facts),
             _notices(workflow.notices, details),
@@ -156,9 +156,10 @@ def _fitted(name: str, cells: int, look: Look) -> str:
 
 
 def _row(workflow: Workflow, look: Look) -> list[str]:
-    size = _size(workflow, look)[0] if workflow.width else "-"
+    times = look.sign(chr(0xD7), "x")
+    size = _size(workflow, times)[0] if workflow.width else "-"
     if workflow.width and (workflow.frames or 1) > 1:
-        size += f"{look.sign(chr(0xD7), 'x')}{workflow.frames}"
+        size += f"{times}{workflow.frames}"
     counts = (workflow.steps, len(workflow.models), len(workflow.risks))
     return [size, *(str(count or "-") for count in counts)]
 

@@ -16,6 +16,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Input
 
 from gpuplan_engine.api import GpuplanError, InputError
+from gpuplan_engine.core.paths import typed_path
 from gpuplan_engine.core.text import clean
 from gpuplan_engine.core.units import format_size
 
@@ -198,7 +199,8 @@ class Picker(ModalScreen[str | None]):
         message.stop()
         typed = self._filter.value
         cut = max(typed.rfind("/"), typed.rfind(os.sep)) + 1
-        folder = os.path.join(self._folder, os.path.expanduser(typed[:cut].lstrip("\"'")))
+        start = typed_path(typed[:cut].lstrip("\"'"), folder=self._folder)
+        folder = os.path.join(self._folder, start)
         if cut and os.path.isdir(folder):
             self._enter(os.path.abspath(folder), typed=typed[cut:].rstrip("\"'"))
         else:
@@ -207,8 +209,10 @@ class Picker(ModalScreen[str | None]):
     def on_input_submitted(self, message: Input.Submitted) -> None:
         """A file that is dropped is chosen at once."""
         message.stop()
-        typed = message.value
-        found = paths.existing(typed) if os.path.isabs(os.path.expanduser(typed)) else ()
+        found = [*filter(os.path.isabs, paths.existing(message.value))]
+        if not (found or self._rows):  # no name has the text, but it may be a path from here
+            path = os.path.join(self._folder, typed_path(message.value, folder=self._folder))
+            found = [os.path.normpath(path)] * os.path.exists(path)
         if found and os.path.isdir(found[0]):
             self._enter(os.path.abspath(found[0]))
         elif found and self._files:

@@ -104,6 +104,21 @@ def _squeezed(text: str) -> str:
     return text.lower().replace(" ", "").replace("-", "")
 
 
+def offered(text: str, names: Sequence[str]) -> list[str]:
+    """The names that contain the text. Enter takes the first, so one that the text ends comes
+    before one that goes on: 3060 is no 3060 Ti, and ComfyUI no ComfyUI-old.
+    """
+    typed = _squeezed(text)
+    found = {_squeezed(name): name for name in names if typed in _squeezed(name)}
+    if typed in found:
+        return []
+
+    def rank(key: str) -> tuple[bool, ...]:
+        return key != f"{typed}/", not key.startswith(typed), not key.endswith(typed)
+
+    return [found[key] for key in sorted(found, key=rank)]
+
+
 class Completion(AutoComplete):
     """Offers the names that contain the text. Fuzzy matches would replace a new name."""
 
@@ -116,13 +131,5 @@ class Completion(AutoComplete):
     def get_matches(
         self, target_state: TargetState, candidates: list[DropdownItem], search_string: str
     ) -> list[DropdownItem]:
-        typed = _squeezed(target_state.text)
-        found = {
-            _squeezed(name): name
-            for name in self._names(target_state.text)
-            if typed in _squeezed(name)
-        }
-        if typed in found:
-            return []
-        ranked = sorted(found, key=lambda key: not key.startswith(typed))
-        return [DropdownItem(clean(found[key])) for key in ranked]
+        text = target_state.text
+        return [DropdownItem(clean(name)) for name in offered(text, self._names(text))]

@@ -73,3 +73,14 @@ async def test_a_folder_can_be_chosen_and_one_that_has_gone_is_said(tmp_path):
         await shows(pilot, "vae")
         await pilot.press("enter")
         assert pilot.app.chosen == str(tmp_path / "models")
+
+
+async def test_a_path_is_read_as_the_commands_read_it(tmp_path):
+    touch("My AI/flows/wan (1).json")
+    for typed in (r"My\ AI/flows/wan\ \(1\).json", r'"My AI\flows\wan (1).json"'):
+        async with Host().run_test(size=SIZE) as pilot:
+            await shows(pilot, "My AI")
+            pilot.app.screen._filter.value = typed
+            await shows(pilot, "No name here has that")
+            await pilot.press("enter")
+            assert pilot.app.chosen == str(tmp_path / "My AI" / "flows" / "wan (1).json")

@@ -243,3 +243,12 @@ def test_the_first_frame_imports_no_reader():
     parts = {part for name in names.split() if "gpuplan" in name for part in name.split(".")}
     assert "form" in parts
     assert not parts & {"comfy", "workflows", "profiling", "weighing", "stages", "staged", "picker"}
+
+
+async def test_the_computers_ram_is_a_setting():
+    async with Shell().run_test(size=SIZE) as pilot:
+        await opened(pilot, VIDEO)
+        pilot.app.query_one("#staged-ram_bytes").focus()
+        await pilot.press(*"8GB", "enter")
+        report = await answer(pilot, lambda report: report.request.ram_bytes == 8 << 30)
+        assert "ram-short" in [notice.code for notice in report.notices]

@@ -22,7 +22,7 @@ def shown(*workflows, width=80, details=False):
 def test_one_workflow_shows_its_stages_and_risks_in_ascii():
     text = shown(from_prompt(text_to_video(), "wan.json"))
     assert text.isascii()
-    assert "832x480, 33 frames, 20 steps, euler" in text
+    assert "832 x 480, 33 frames, 20 steps, euler" in text
     assert "20 steps of 2 passes" in text and "without tiles" in text
 
 

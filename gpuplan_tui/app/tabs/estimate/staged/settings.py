@@ -7,6 +7,7 @@ from textual.containers import Horizontal, Vertical
 from textual.widgets import Input, Label
 
 from gpuplan_engine.api import EstimateRequest, InputError
+from gpuplan_engine.core.units import parse_size
 from gpuplan_engine.estimate.what_if.outcomes import SHORTEST_STEP, step
 from gpuplan_engine.estimate.what_if.stepping import next_gpu
 from gpuplan_engine.schema.profiles import DEFAULT_URL
@@ -21,7 +22,7 @@ from ..subject import Subject
 Staged = WorkflowRequest | FilesRequest
 _OWN = " Blank is the dim value."
 FIELDS = (
-    Field("models_dirs", "Models", "ComfyUI's models folder; B browses. Part several with ;"),
+    Field("models_dirs", "Models", "ComfyUI's folder. Part several with ; Esc, then B, browses."),
     Field("width", "Width", "In pixels." + _OWN),
     Field("height", "Height", "In pixels." + _OWN),
     Field("frames", "Frames", "Of a video." + _OWN),
@@ -35,6 +36,7 @@ FIELDS = (
         choices=("auto", "fp16", "q8_0", "q5_1", "q4_0", "fp8"),
     ),
     Field("gpus", "GPUs", "How many share the model. Figures are for each.", "1"),
+    Field("ram_bytes", "RAM", "The computer's, such as 32GB. It holds what is offloaded."),
     Field(
         "hub",
         "Hub",
@@ -52,13 +54,13 @@ _SIZES = ("width", "height", "frames", "batch_size", "steps")
 OVERRIDES = (*_SIZES, "seq_len")
 # `files` have not been read yet, or hold a model whose work is not known.
 _SHOWN = {
-    "workflow": ("models_dirs", *_SIZES, "hub", "server"),
+    "workflow": ("models_dirs", *_SIZES, "ram_bytes", "hub", "server"),
     "files": (),
     "diffusion": _SIZES,
     "language": ("batch_size", "seq_len", "kv_dtype"),
     "serving": ("batch_size", "seq_len", "gpus"),
 }
-_GROUP_STARTS = ("width", "hub", "server")
+_GROUP_STARTS = ("width", "ram_bytes", "server")
 _PIXEL_STEP, _PIXEL_GRID, _FRAME_STEP = 128, 32, 16
 _MOST = 16_384  # so that a held key stops
 
@@ -167,7 +169,10 @@ class StagedSettings(Vertical):
             message = f"A workflow is estimated by itself, and {len(names)} files are named."
             raise InputError("bad-setting", message, "Name one workflow, or only model files.")
         folders, hub = paths.named(self.text("models_dirs")), self.text("hub") == "allow"
-        return WorkflowRequest(workflow=names[0], gpu=gpu, models_dirs=folders, hub=hub, **numbers)
+        ram = parse_size(self.text("ram_bytes")) if self.text("ram_bytes") else None
+        return WorkflowRequest(
+            workflow=names[0], gpu=gpu, models_dirs=folders, hub=hub, ram_bytes=ram, **numbers
+        )
 
     def served(self, request: FilesRequest) -> EstimateRequest:
         """The same model, as the Serve view takes it."""
