@@ -41,6 +41,13 @@ def private_home(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def one_shell(request, monkeypatch):
+    """The app's tests read its commands as sh would. test_quoting.py has the other shells."""
+    if sys.platform == "win32" and request.path.parent.name == "app":
+        monkeypatch.setattr("gpuplan_tui.app.handing.quoting.users_shell", lambda: "sh")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_pyfunc_call():
     os.environ.pop("PYTEST_CURRENT_TEST", None)  # a changed environment restarts a warm worker

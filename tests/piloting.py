@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 
 from textual.widgets import Input
 
@@ -26,6 +27,8 @@ async def shows(pilot, words):
 
 async def fill(pilot, **values):
     for name, value in values.items():
+        if not pilot.app.query(f"#{name}"):  # on a slow machine its tab may still be opening
+            await until(pilot, partial(pilot.app.query, f"#{name}"))
         field = pilot.app.query_one(f"#{name}", Input)
         field.focus()
         await pilot.pause()

@@ -38,7 +38,7 @@ def all_ended():
     ("body", "code", "words"),
     [
         ("time.sleep(300)", "timeout", "net.py:7"),
-        ("import ctypes; ctypes.string_at(0)", "worker-crashed", "net.py:7"),
+        ("import faulthandler; faulthandler._sigsegv()", "worker-crashed", "net.py:7"),
         ("os._exit(0)", "worker-crashed", "status 0"),
         ("sys.exit(4)", "model-failed", "net.py:7"),
         ("input()", "trace-failed", "EOFError"),
