@@ -28,12 +28,12 @@ def _unwanted(schema: str, given: dict[str, Any]) -> tuple[str, ...]:
     """The settings that this use of the command would refuse."""
     ctx = click.get_current_context()
     if schema == "estimate":
-        from .stages import _kind
+        from .stages import kind_of
 
         if given["clear_calibration"]:
             return ("gpu", "python", "models_dirs")
         models = [model for model in (given["model"], given["hf"], *given["more"]) if model]
-        kind = "workflow" if given["workflow"] is not None else _kind(models)
+        kind = "workflow" if given["workflow"] is not None else kind_of(models)
         unused = {"workflow": ("python",), "files": ("python", "models_dirs")}
         return unused[kind] if kind else ("models_dirs", *["gpu"] * given["verify"])
     if schema == "prices" and ctx.parent and ctx.parent.params.get("files"):

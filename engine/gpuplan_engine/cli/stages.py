@@ -2,11 +2,13 @@
 
 import os
 import re
+from itertools import combinations_with_replacement
 from typing import Any
 
 import click
 
 from ..core.errors import InputError
+from ..core.text import clean
 from ..core.units import parse_size
 from ..sources.models import is_hub_model
 from .output import Output
@@ -17,6 +19,7 @@ _OF_WORKFLOWS = [*_BOTH, "models_dirs", "extra_model_paths", "hub"]
 _OF_FILES = [*_BOTH, "seq_len", "kv_dtype"]
 _SIZES = ("reserve", "ram", "budget")
 _SNIFFED_BYTES = 1 << 16
+_MOST_PIECES = 12
 _TRACED = re.compile(r"example:|torchvision:|timm:|.*\.py:")
 
 
@@ -78,7 +81,7 @@ def _plainly_traced(path: str) -> bool:
     return path.lower().endswith(".json") and b'"model_type"' in start and not is_graph
 
 
-def _kind(models: list[str]) -> str | None:
+def kind_of(models: list[str]) -> str | None:
     """`workflow`, `files`, or None for a model to trace."""
     if len(models) > 1:
         return "files"
@@ -92,6 +95,18 @@ def _kind(models: list[str]) -> str | None:
     return "workflow" if names_workflow(models[0]) else None
 
 
+def _unquoted(words: list[str], flagged: list[str | None]) -> str | None:
+    """A path that the shell cut at its spaces: it exists, and its last piece does not."""
+    words = words[:_MOST_PIECES]
+    for first, last in combinations_with_replacement(range(len(words)), 2):
+        pieces = words[first : last + 1]
+        starts = [[start] for start in flagged if start] + [[]] * (first < last)
+        for path in (" ".join(start + pieces) for start in starts):
+            if os.path.exists(path) and not os.path.exists(pieces[-1]):
+                return path
+    return None
+
+
 def _refuse(names: list[str], what: str, hint: str) -> None:
     if names:
         raise InputError("unsupported-setting", f"{_flag(names[0])} is not for {what}.", hint)
@@ -102,17 +117,19 @@ def run(name: str, output: Output, given: dict[str, Any], *, details: bool) -> i
     own = {param.name: given.pop(param.name) for param in options() if param.name}
     models = [model for model in (given["model"], given["hf"], *own.pop("more")) if model]
     workflow, gibibytes = own.pop("workflow"), own.pop("reserve_vram")
+    if whole := _unquoted(models, [workflow, *own["models_dirs"]]):
+        raise click.UsageError(f'A path with spaces needs quotes: "{clean(whole)}"')
     if workflow is not None and models:
         raise click.UsageError("Name a workflow or a model, not both.")
     if gibibytes is not None and own["reserve"] is None:
         own["reserve"] = f"{int(gibibytes * 2**30)}B"
-    kind = "workflow" if workflow is not None else _kind(models)
+    kind = "workflow" if workflow is not None else kind_of(models)
     if kind is None:
         extra = [field for field, value in own.items() if _is_set(value)]
         _refuse(extra, "a traced model", "It goes with --workflow, or with weight files.")
         return None
     settings = {field: value for field, value in (given | own).items() if _is_set(value)}
-    for field in ("model", "hf", "inference"):
+    for field in ("model", "hf", "inference", "advice"):  # suggestions are always given
         settings.pop(field, None)
     what = "a workflow" if kind == "workflow" else "weight files"
     hint = "To trace a model, name its folder, config.json or hub id, or file.py:Name."
@@ -126,6 +143,7 @@ def run(name: str, output: Output, given: dict[str, Any], *, details: bool) -> i
             settings[f"{field}_bytes"] = 0 if nothing else parse_size(typed)
 
     from ..api import weighing
+    from ..schema.envelopes import UNKNOWN_OF_STAGES
     from ..schema.stages import FilesRequest, WorkflowRequest
 
     if kind == "workflow":
@@ -134,7 +152,5 @@ def run(name: str, output: Output, given: dict[str, Any], *, details: bool) -> i
     else:
         files = FilesRequest(files=tuple(models), **settings)
         report = weighing.estimate_files(files, progress=output.progress)
-    # Every estimate has these keys. A header does not settle them.
-    unknown = "trainable_parameters peak_allocated_bytes peak_reserved_bytes step_seconds"
-    output.answer(report, details=details, **dict.fromkeys(unknown.split()))
+    output.answer(report, details=details, **dict.fromkeys(UNKNOWN_OF_STAGES))
     return 0 if all(gate.passed for gate in report.gates) else 1

@@ -8,7 +8,7 @@ from msgspec.structs import replace as changed
 from ..core.units import format_duration, format_size
 from ..schema.stages import StageVerdict, Suggestion
 from ..schema.workflows import Setting
-from . import shrinking, variants
+from . import costs, shrinking, variants
 from .job import Job, Sizes
 from .judging import Outcome, judge, worst
 from .loading import load
@@ -33,8 +33,7 @@ def _then(before: Outcome, after: Outcome) -> str:
     if (after.verdict, after.offload_seconds) == (before.verdict, before.offload_seconds):
         return " That alone does not make it run." * (after.verdict == "no")
     if after.verdict == "offloads":
-        most = max(one.fit.offloaded_bytes or 0 for one in after.offloading)
-        words = f" The run then offloads {format_size(most)}"
+        words = f" The run then offloads {format_size(_most(after))}"
         if after.offload_seconds is not None:
             words += f", for {format_duration(after.offload_seconds)} on the bus"
             if before.verdict == "offloads" and before.offload_seconds:
@@ -54,6 +53,11 @@ def _tried(before: Outcome, job: Job, code: str, title: str, detail: str, saves:
         saves_bytes=saves if saves > 0 else None,
         verdict="tight" if after.tight else after.verdict,
     )
+
+
+def _most(outcome: Outcome) -> int:
+    """The most that any stage offloads."""
+    return max((one.fit.offloaded_bytes or 0 for one in outcome.stages), default=0)
 
 
 def _is_gguf(part: Part) -> bool:
@@ -98,7 +102,10 @@ def _variants(outcome: Outcome, shelf: Shelf) -> Iterator[Suggestion]:
         title = f"Use the {len(together)} smaller files together"
         swapped = job.with_parts(together)
         both = _tried(outcome, swapped, "variants", title, f"{names}.", _saved(job, together))
-        if _RANK[both.verdict] < best:
+        # Wan's two halves take turns, so a smaller copy of one leaves the peak where it was.
+        alone = (_most(judge(job.with_parts({key: other}))) for key, other in together.items())
+        lower = both.verdict == "offloads" and _most(judge(swapped)) < min(alone)
+        if _RANK[both.verdict] < best or lower:
             yield both
 
 
@@ -194,8 +201,10 @@ def _smaller(outcome: Outcome) -> Iterator[Suggestion]:
                 code, size, what = _named(sizes)
                 does = "runs, with offloading" if goal else "samples with nothing offloaded"
                 resized = job.resized(sizes)
-                saves = _peak(outcome) - _peak(judge(resized))
+                saves = _peak(outcome) - _peak(after := judge(resized))
                 detail = f"That is the {what} that {does}."
+                if seconds := costs.sampling_seconds(after):
+                    detail += f" Sampling takes roughly {format_duration(seconds)}."
                 suggestion = _tried(outcome, resized, code, f"Go down to {size}", detail, saves)
                 settings = {name: value for name, value in vars(sizes).items() if value}
                 yield changed(suggestion, settings=settings)

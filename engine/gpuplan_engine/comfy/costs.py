@@ -4,12 +4,13 @@ from typing import Literal, NamedTuple
 
 from ..core.units import GIB, format_duration, format_size
 from ..schema.profiles import Measured
-from ..schema.stages import Suggestion
+from ..schema.stages import Suggestion, slower_words
 from .judging import Outcome, total
 
 _SYSTEM_BYTES = 3 * GIB  # the system, Python and torch
 _DISK_BYTES_PER_SECOND = 2e9
 _MOST_OF_A_RUN = 0.9
+_SHORTEST_STEP_SECONDS = 0.25  # a quicker one waits on Python, which arithmetic does not count
 
 
 class Slowdown(NamedTuple):
@@ -27,21 +28,27 @@ def slowdown(outcome: Outcome, measured: Measured | None) -> Slowdown | None:
     run = measured and measured.run_seconds
     if run and bus < run * _MOST_OF_A_RUN:  # that run was offloading too
         times = run / (run - bus)
-        words = f"{_slower(times)}, going by the measured run of {format_duration(run)}"
+        words = f"{slower_words(times)}, going by the measured run of {format_duration(run)}"
         return Slowdown(times, "measured", words)
     each = [one.fit.compute_seconds for one in outcome.stages if one.fit.kind == "sample"]
     if not each or None in each:
         return None
     compute = sum(filter(None, each))
     times = 1 + bus / compute
-    words = f"{_slower(times)}, going by a rough {format_duration(compute)} of computing"
+    words = f"{slower_words(times)}, going by a rough {format_duration(compute)} of computing"
     return Slowdown(times, "rough", words)
 
 
-def _slower(times: float) -> str:
-    if times >= 2:
-        return f"up to {times:,.1f} times as long"
-    return f"up to {times - 1:.0%} slower" if times >= 1.01 else "under 1% slower"
+def sampling_seconds(outcome: Outcome) -> float | None:
+    """Rough: computing and the bus. None unless every sampler runs, and can be timed."""
+    fits = [one.fit for one in outcome.stages if one.fit.kind == "sample"]
+    if not fits or outcome.verdict == "no":
+        return None
+    times = [time for fit in fits for time in (fit.compute_seconds, fit.offload_seconds)]
+    if None in times:
+        return None
+    seconds, steps = sum(filter(None, times)), sum(fit.steps or 0 for fit in fits)
+    return seconds if seconds >= steps * _SHORTEST_STEP_SECONDS else None
 
 
 def ram_needed(outcome: Outcome) -> int | None:

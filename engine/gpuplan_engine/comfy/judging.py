@@ -61,6 +61,13 @@ class Outcome:
         return None if None in tops else max(filter(None, tops), default=None)
 
     @property
+    def least(self) -> int | None:
+        """The largest stage with every weight in RAM. Unified memory cannot offload."""
+        if self.largest is None or self.job.machine.unified:
+            return None
+        return max((one.fit.total_bytes or 0) - (one.fit.weight_bytes or 0) for one in self.stages)
+
+    @property
     def tight(self) -> bool:
         """Only files with no workflow have this verdict."""
         gpu = self.job.machine.gpu

@@ -2,7 +2,9 @@
 
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from msgspec.structs import replace as changed
 
 from ..cards.naming import find_target, is_local, located
 from ..catalog import gpus as catalog
@@ -45,6 +47,14 @@ class Machine:
         """For weights and working memory."""
         return self.gpu.usable_bytes - self.context - self.reserve if self.gpu else None
 
+    @property
+    def busy(self) -> bool:
+        return self.gpu is not None and _busy(self.gpu)
+
+    def emptied(self) -> "Machine":
+        """As if nothing else held memory."""
+        return replace(self, gpu=self.gpu and changed(self.gpu, usable_bytes=_total(self.gpu)))
+
     def holds(self, weight_bytes: int) -> bool:
         """ComfyUI's test of whether it can afford a wider dtype. It goes by the card's total."""
         if self.gpu is None:
@@ -55,6 +65,15 @@ class Machine:
 
 def _total(gpu: Gpu) -> int:
     return gpu.target.empty_bytes if gpu.target else gpu.usable_bytes
+
+
+def _busy(gpu: Gpu) -> bool:
+    return gpu.usable_bytes < _total(gpu) * _BUSY_SHARE
+
+
+def whole_name(gpu: Gpu) -> str:
+    """Names all of a real GPU's memory."""
+    return re.sub(r":(free|total)$", "", gpu.given_as, flags=re.I) + ":total"
 
 
 def _host(gpu: Gpu | None) -> tuple[bool | None, int | None]:
@@ -98,10 +117,10 @@ def _room_words(gpu: Gpu | None) -> str:
 
 def _notices(gpu: Gpu) -> list[Notice]:
     found = [*gpu.target.notices] if gpu.target else []
-    if gpu.target and gpu.usable_bytes < gpu.target.empty_bytes * _BUSY_SHARE:
+    if _busy(gpu):
         message = (
-            f"{format_size(gpu.target.empty_bytes - gpu.usable_bytes)} of the GPU is in use. If "
-            "ComfyUI holds that, it will free it: add :total to --gpu."
+            f"{format_size(_total(gpu) - gpu.usable_bytes)} of the GPU is in use. If "
+            f"ComfyUI holds that, it will free it: name the GPU as {whole_name(gpu)}."
         )
         found.append(Notice(code="gpu-in-use", severity="warning", message=message))
     if gpu.vendor != "NVIDIA":

@@ -1,7 +1,7 @@
 """A judged job as a report: the verdict in a sentence, how sure it is, and the gates."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from msgspec.structs import replace as changed
@@ -14,7 +14,8 @@ from ..schema.profiles import Measured
 from ..schema.stages import FilesRequest, StagesReport, Suggestion, WorkflowRequest
 from ..schema.workflows import Confidence
 from . import budgets, costs
-from .judging import Outcome, total
+from .judging import Outcome, judge, total
+from .machine import whole_name
 from .shelf import listed
 
 _Verdict = Literal["fits", "tight", "offloads", "no"] | None
@@ -62,6 +63,18 @@ def _unknown(outcome: Outcome) -> str:
     return words + " The other stages fit." * (len(open_) < len(outcome.stages))
 
 
+def _once_free(outcome: Outcome) -> str | None:
+    """People ask with ComfyUI open, and it gives back what it holds from its last run."""
+    machine = outcome.job.machine
+    if not (machine.gpu and machine.busy):
+        return None
+    verdict = judge(replace(outcome.job, machine=machine.emptied())).verdict
+    if verdict not in ("fits", "offloads"):
+        return None
+    does = "fits" if verdict == "fits" else "runs, with offloading,"
+    return f"It {does} once the memory in use is free: try the GPU {whole_name(machine.gpu)}."
+
+
 def _summary(outcome: Outcome, verdict: _Verdict, slower: costs.Slowdown | None) -> str:
     gpu, top = outcome.job.machine.gpu, outcome.largest
     if not outcome.stages:
@@ -71,7 +84,8 @@ def _summary(outcome: Outcome, verdict: _Verdict, slower: costs.Slowdown | None)
             return "Some sizes are unknown, and no GPU is named."
         return f"The largest stage, {top.label}, takes {format_size(top.total_bytes)}."
     if stuck := next((one for one in outcome.stages if one.why_not), None):
-        return f"{stuck.fit.label} does not run on the {gpu.name}: {stuck.why_not}."
+        words = f"{stuck.fit.label} does not run on the {gpu.name}: {stuck.why_not}."
+        return " ".join(filter(None, [_once_free(outcome), words]))
     if outcome.verdict is None or top is None:
         if verdict:
             return f"It ran on the {gpu.name} with room to spare, though some stages are unknown."
@@ -110,8 +124,9 @@ def _confidence(outcome: Outcome, context: Context) -> tuple[Confidence, list[st
             doubts.append(f"The working memory of {one.fit.label} is unknown.")
     if machine.vendor != "NVIDIA":
         doubts.append("The rules were checked on NVIDIA's GPUs only.")
-    if outcome.verdict != "fits" and any(one.code == "gpu-in-use" for one in machine.notices):
-        doubts.append("Much of the GPU is in use, perhaps by ComfyUI itself.")
+    if outcome.verdict != "fits" and machine.gpu and machine.busy:
+        whole_gpu = f"{whole_name(machine.gpu)} counts all of it"
+        doubts.append(f"Much of the GPU is in use, perhaps by ComfyUI itself; {whole_gpu}.")
     if not outcome.stages:
         doubts.append("No stage that loads a model was found.")
     if measured and machine.gpu:
@@ -240,6 +255,8 @@ def report(outcome: Outcome, context: Context, changes: Sequence[Suggestion]) ->
         measured=context.measured,
         slowdown=slower.times if slower else None,
         slowdown_basis=slower.basis if slower else None,
+        sampling_seconds=costs.sampling_seconds(outcome),
+        least_bytes=outcome.least,
         assumptions=tuple(map(clean, _assumptions(outcome, context))),
         notices=tuple(dict.fromkeys((*context.notices, *machine.notices, *_notices(outcome)))),
     )

@@ -133,6 +133,8 @@ class StagesReport(msgspec.Struct, frozen=True, kw_only=True):
     A workflow `fits`, `offloads` or does not run (`no`). Files have the verdicts of any estimate,
     `fits`, `tight` and `no`, and their stages say whether offloading would make them run.
     Offloading makes the run up to `slowdown` times as long, by a `measured` or a `rough` time.
+    `sampling_seconds` is that rough time, with the bus. `least_bytes` is the largest stage with
+    every weight in RAM, and is None in unified memory.
     """
 
     request: WorkflowRequest | FilesRequest
@@ -172,3 +174,12 @@ class StagesReport(msgspec.Struct, frozen=True, kw_only=True):
     assumptions: tuple[str, ...] = ()
     gates: tuple[Gate, ...] = ()
     notices: tuple[Notice, ...] = ()
+    sampling_seconds: float | None = None
+    least_bytes: int | None = None
+
+
+def slower_words(times: float) -> str:
+    """A report's `slowdown`, as the summary and the app both say it."""
+    if times >= 2:
+        return f"up to {times:,.1f} times as long"
+    return f"up to {times - 1:.0%} slower" if times >= 1.01 else "under 1% slower"

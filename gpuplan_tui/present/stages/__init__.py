@@ -15,7 +15,7 @@ def whole(report: StagesReport, width: int, look: Look, *, details: bool = False
     top = [words.job_line(report), words.headline(report, look), words.plain(report.summary)]
     facts, alerts = words.facts(report), words.alerts(report)
     sections: list[RenderableType | None] = [
-        Group(*filter(None, top), words.confidence(report, look)),
+        Group(*filter(None, [*top, words.finding_files(report)]), words.confidence(report, look)),
         Text("\n").join(chart.whole(report, width, look)) if report.stages else None,
         pairs(facts) if facts else None,
         words.launch(report, width),

@@ -76,14 +76,19 @@ def about(report: StagesReport, item: Item) -> tuple[str, list[str]]:
 
 @dataclass(frozen=True)
 class _Style:
-    """What a page has room for: figures under each bar, blank lines, and risks and warnings."""
+    """What a page has room for: figures under each bar, blank lines, and risks and warnings.
+
+    A `full` one has each suggestion's words beneath it.
+    """
 
     notes: bool
     gaps: bool
     alerts: int
+    full: bool = False
 
 
 _STYLES = (
+    _Style(True, True, 8, full=True),
     *(_Style(True, True, alerts) for alerts in (4, 2, 1)),
     *(_Style(False, True, alerts) for alerts in (2, 1, 0)),
     *(_Style(False, False, alerts) for alerts in (1, 0)),
@@ -135,13 +140,12 @@ class Page:
     def _facts(self) -> list[Text]:
         report, lines = self.report, list[Text]()
         rows = words.facts(report, brief=True)
-        if len(rows) > 1 and not self._roomy:
+        if any(label not in ("Reload", "Time") for label, _ in rows) and not self._roomy:
             rows = [row for row in rows if row[0] != "Reload"]
         if isinstance(request := report.request, WorkflowRequest) and words.missing(report):
+            which = "the folder that has them" if request.models_dirs else "ComfyUI's folder"
             hub = ", or allow Hub to size them online" * (not request.hub)
-            rows.append(
-                ("Missing", Text.assemble("Press ", ("B", "bold"), " for the models folder", hub))
-            )
+            rows.append(("Missing", Text.assemble("Set ", ("Models", "bold"), f" to {which}", hub)))
         margin = max((len(label) for label, _ in rows), default=0) + 1
         for label, said in rows:
             for at, line in enumerate(self._wrapped(said, 2, margin)):
@@ -170,12 +174,16 @@ class Page:
             lines += bars.note(stage) * notes
         return [*filter(None, lines), *bars.legend()]
 
-    def _suggestions(self, rows: int) -> list[Text]:
+    def _suggestions(self, rows: int, *, full: bool) -> list[Text]:
         listed, chosen = self.report.suggestions, self._chosen("suggestion")
         window, more = self._window("suggestion", len(listed), rows)
         hint = f"  {self.look.sign('▸', '>')} Enter tries it" * any(s.settings for s in listed)
         title = Text.assemble(("Suggestions", "bold"), more, (hint, "dim"))
-        return [title, *lists.suggestion_rows(listed, self.width, self.look, chosen)[window]]
+        lines, heads = [title], lists.suggestion_rows(listed, self.width, self.look, chosen)
+        for suggestion, head in zip(listed[window], heads[window], strict=True):
+            said = self._wrapped(words.plain(suggestion.detail, "dim"), _LONGEST_DETAILS * full, 2)
+            lines += [head, *(Text.assemble("  ", line) for line in said)]
+        return lines
 
     def _models(self, rows: int) -> list[Text]:
         models, chosen = self.report.models, self._chosen("model")
@@ -188,7 +196,7 @@ class Page:
         sections = [
             self._stages(rows["stage"], notes=style.notes) if rows["stage"] else [],
             self._facts(),
-            self._suggestions(rows["suggestion"]) if rows["suggestion"] else [],
+            self._suggestions(rows["suggestion"], full=style.full) if rows["suggestion"] else [],
             self._models(rows["model"]) if rows["model"] else [],
             [
                 line
@@ -199,6 +207,17 @@ class Page:
         body = [line for lines in sections if lines for line in [Text()] * style.gaps + lines]
         return body + [Text()] * (style.gaps and self._roomy)
 
+    def _with_method(self, body: list[Text], room: int) -> list[Text]:
+        """Each of the method's lists, in rows that would be blank, if all of it fits."""
+        for heading, said in words.method_lists(self.report):
+            lines = [Text(heading, "bold")]
+            for one in said:
+                parts = enumerate(self._wrapped(words.plain(one, "dim"), room, 2))
+                lines += (Text.assemble(("  " if at else "- ", "dim"), part) for at, part in parts)
+            if said and len(body) + len(lines) < room:
+                body = [*body, *lines, Text()]
+        return body
+
     def _fullest(self, room: int) -> list[Text]:
         report = self.report
         counts: dict[Kind, int] = {
@@ -208,7 +227,7 @@ class Page:
         }
         for style in _STYLES if sum(counts.values()) < room else ():
             if len(body := self._body(style, counts)) <= room:
-                return body
+                return self._with_method(body, room) if style.full and self._roomy else body
         style, least = _Style(False, self._roomy, 0), _shares(counts, 0)
         fixed = len(self._body(style, least)) - sum(least.values())
         return self._body(style, _shares(counts, room - fixed))

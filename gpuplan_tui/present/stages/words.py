@@ -1,7 +1,7 @@
 """A staged estimate in words: the verdict, how sure it is, and what offloading costs."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console, Group, RenderableType
@@ -10,7 +10,7 @@ from rich.text import Text
 from gpuplan_engine.core.text import clean
 from gpuplan_engine.core.units import format_duration, format_size
 from gpuplan_engine.schema.profiles import Measured
-from gpuplan_engine.schema.stages import StagesReport, WorkflowRequest
+from gpuplan_engine.schema.stages import StagesReport, WorkflowRequest, slower_words
 
 from ..blocks import VERDICTS, notice_label, pairs, spaced
 from ..look import BAD, DOUBTFUL, GOOD, Look
@@ -124,6 +124,10 @@ def headline(report: StagesReport, look: Look) -> Text:
         files = missing(report)
         reason = f"{counted(files, 'file')} not found" if files else "a size is unknown"
         return line.append(f" {reason if report.stages else 'no stage loads a model'}", "bold")
+    least, gpu = report.least_bytes, report.gpu
+    if report.verdict == "no" and least and gpu and least > gpu.usable_bytes:
+        # ComfyUI can offload every weight, so the total is not what a larger card must have.
+        return line.append(f" needs {format_size(least)} even offloaded", "bold")
     over = report.verdict in ("no", "offloads")
     line.append(f" {'needs' if over else 'takes'} {format_size(total)}", "bold")
     if report.verdict == "offloads" and report.offloaded_bytes:
@@ -167,9 +171,25 @@ def offload_cost(of: StagesReport) -> Text | None:
 def _slowdown(report: StagesReport) -> str:
     if not report.slowdown:
         return ""
-    added, rough = report.slowdown - 1, " about" * (report.slowdown_basis != "measured")
-    more = f"{report.slowdown:.2g}x" if 1 <= added < 9 else f"{report.slowdown:,.0f}x"
-    return f" (up to{rough} {more if added >= 1 else f'+{max(added, 0.01):.0%}'})"
+    return f" ({slower_words(report.slowdown)})"
+
+
+def _time(report: StagesReport, *, brief: bool) -> Text | None:
+    """A profile's time takes its place."""
+    if not report.sampling_seconds or (report.measured and report.measured.run_seconds):
+        return None
+    basis = ", not measured" if brief else ", from the GPU's rated speed; not measured"
+    seconds = format_duration(report.sampling_seconds), "bold"
+    return Text.assemble("roughly ", seconds, " to sample", (basis, "dim"))
+
+
+def finding_files(report: StagesReport) -> Text | None:
+    """The flags that would size what is missing."""
+    if not (isinstance(request := report.request, WorkflowRequest) and missing(report)):
+        return None
+    which = "the folder that has them" if request.models_dirs else "ComfyUI's folder"
+    hub = ", or add --hub to size them online" * (not request.hub)
+    return Text(f"Name {which} with --models-dir{hub}.", "bold")
 
 
 def rate(report: StagesReport) -> str | None:
@@ -224,6 +244,8 @@ def facts(report: StagesReport, *, brief: bool = False) -> list[tuple[str, Text]
         rows[0][1].append(f" at {rate(report)}", "dim")
     elif rows and link:
         rows.append(("Rate", plain(link.description)))
+    if time := _time(report, brief=brief):
+        rows.insert(0, ("Time", time))
     if report.kv_cache_bytes is not None:
         length = f" at {counted(count, 'token')}" if (count := report.seq_len) else ""
         rows.append(
@@ -238,13 +260,15 @@ def facts(report: StagesReport, *, brief: bool = False) -> list[tuple[str, Text]
 
 
 def alerts(report: StagesReport) -> list[Row]:
-    """Gates, risks, warnings, then notes."""
+    """Gates, warnings, risks, then notes. A risk is general, and a warning is of this machine."""
     passed, failed = Text("Passed:", f"bold {GOOD}"), Text("Failed:", f"bold {BAD}")
-    notices = sorted(report.notices, key=lambda notice: notice.severity != "warning")
+    warnings = [notice for notice in report.notices if notice.severity == "warning"]
+    notes = [notice for notice in report.notices if notice.severity != "warning"]
     return [
         *((passed if gate.passed else failed, clean(gate.message)) for gate in report.gates),
+        *((notice_label(notice), clean(notice.message)) for notice in warnings),
         *((Text("Risk:", f"bold {DOUBTFUL}"), clean(risk.message)) for risk in report.risks),
-        *((notice_label(notice), clean(notice.message)) for notice in notices),
+        *((notice_label(notice), clean(notice.message)) for notice in notes),
     ]
 
 
@@ -253,13 +277,17 @@ def _listed(heading: str, lines: Iterable[str]) -> Group | None:
     return Group(Text(heading, "bold"), pairs(rows)) if rows else None
 
 
-def method(report: StagesReport) -> Group:
+def method_lists(report: StagesReport) -> list[tuple[str, Sequence[str]]]:
     """Stages that share a method share its line."""
     labels: dict[str, dict[str, None]] = {}
     for stage in report.stages:
         labels.setdefault(stage.method, {})[stage.label] = None
     methods = [f"{', '.join(names)}: {how}" for how, names in labels.items() if how]
-    return spaced([_listed("Method", methods), _listed("Assumptions", report.assumptions)])
+    return [("Method", methods), ("Assumptions", report.assumptions)]
+
+
+def method(report: StagesReport) -> Group:
+    return spaced([_listed(heading, lines) for heading, lines in method_lists(report)])
 
 
 def explanation(report: StagesReport, look: Look) -> Group:

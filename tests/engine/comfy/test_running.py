@@ -6,6 +6,7 @@ import pytest
 
 import weight_files as files
 from gpuplan_engine.catalog.gpus import find_gpu
+from gpuplan_engine.cli.main import run
 from gpuplan_engine.comfy import running, shelf
 from gpuplan_engine.comfy.link import link_of
 from gpuplan_engine.core.cancel import CancelToken
@@ -397,3 +398,40 @@ def test_a_suggestion_for_files_has_the_verdict_that_trying_it_gives(comfy):
     (shorter,) = comfy.advice(loose(comfy, "unet/wan8.safetensors", gpu="l4", **HD), "frames")
     tried = loose(comfy, "unet/wan8.safetensors", gpu="l4", **HD | shorter.settings)
     assert shorter.verdict == tried.verdict == "tight"
+
+
+def test_a_busy_card_says_that_the_job_runs_once_it_is_free(comfy):
+    name = card(memory_free_bytes=2 * GIB)
+    busy = comfy(text_to_video(), f"{name}:free")
+    assert busy.verdict == "no" and comfy(text_to_video(), f"{name}:total").verdict == "offloads"
+    assert busy.summary.startswith("It runs, with offloading, once") and ":total" in busy.summary
+    assert "once" not in comfy(text_to_video(), f"{name}:free", frames=2001).summary
+
+
+def test_the_least_memory_is_what_a_card_must_have_to_run_it(comfy):
+    for gpu in ("rtx-3060", "rtx-4080", "rtx-4090"):
+        report = comfy(text_to_video(frames=81), gpu, width=1280, height=720)
+        assert (report.verdict == "no") == (report.least_bytes > report.gpu.usable_bytes)
+        assert report.least_bytes == report.total_bytes - report.weight_bytes
+    assert comfy(text_to_video(), card(unified_memory=True)).least_bytes is None
+
+
+def test_sampling_is_timed_where_it_runs_and_arithmetic_is_most_of_it(comfy):
+    report = comfy(text_to_video(), "rtx-3060")
+    sample = comfy.stage(report, "sample")
+    assert report.sampling_seconds == sample.compute_seconds + sample.offload_seconds
+    assert comfy(text_to_video(), "h100").sampling_seconds < report.sampling_seconds / 10
+    assert comfy(text_to_video(frames=2001), "rtx-3060").sampling_seconds is None
+    assert comfy(text_to_image(), "h100").sampling_seconds is None
+
+
+def test_the_command_takes_advice_and_knows_a_path_that_lost_its_quotes(comfy, capsys):
+    flow = str(comfy.save(text_to_video()))
+    assert run(["estimate", flow, "--advice", "--json"], "gpuplan") == 0
+    folder = comfy.root.rename(comfy.root.with_name("My Comfy UI"))
+    for named in ([flow], ["--workflow", flow]):
+        words = ["estimate", *named, "--models-dir", *str(folder).split(), "--json"]
+        capsys.readouterr()
+        assert run(words, "gpuplan") == 2
+        message = json.loads(capsys.readouterr().out)["error"]["message"]
+        assert f'needs quotes: "{folder}"' in message

@@ -137,3 +137,33 @@ def test_offloading_outside_the_steps_has_no_cost_for_a_step():
     costs = {"offloaded_bytes": GIB, "offload_seconds": 0.5, "offload_step_seconds": 0.0}
     text = printed(report(stage("Text encode", 30 * GIB, GIB), **costs))
     assert "adds 500 ms a run" in text and "a step" not in text
+
+
+def drawn(of, width, height):
+    lines = page.Page(of, page.first_item(of), width, height, PLAIN).draw()
+    return " ".join(" ".join(line.plain for line in lines).split())
+
+
+def test_the_page_and_the_command_give_the_same_time():
+    timed = report(sampling_seconds=600.0, slowdown=1.004, slowdown_basis="rough")
+    for text in (printed(timed), drawn(timed, 49, 21)):
+        assert "roughly 10 min to sample" in text
+    assert "under 1% slower" in drawn(timed, 49, 21)
+
+
+def test_a_stage_that_cannot_run_needs_its_least_and_not_its_total():
+    stuck = report(stage("Sample", 13, 15), least_bytes=16 * GIB)
+    assert "DOES NOT FIT  needs 16.0 GiB even offloaded" in printed(stuck)
+
+
+def test_the_flags_that_find_a_missing_file_stand_above_the_bars():
+    lost = report(stage("Sample", None, None), models=(model("x", None, None),))
+    assert "--models-dir" in printed(lost).partition("usable")[0]
+
+
+def test_a_tall_page_spends_its_rows_on_the_suggestions_and_the_method():
+    whole = report(assumptions=("It has the card to itself.",))
+    tall = drawn(whole, 130, 55).rpartition("Space")[0]
+    for words in ("The largest size that fits.", "own budget", "It has the card to itself."):
+        assert words in tall
+    assert "Assumptions" not in drawn(whole, 49, 21)

@@ -133,6 +133,8 @@ class StagedSettings(Vertical):
         for name in OVERRIDES:
             if not self._widgets[name].value.strip():
                 self._own[name] = getattr(report, name)
+        if isinstance(ram := self._widgets["ram_bytes"], Input):
+            ram.placeholder = "auto" if report.gpu and report.gpu.target else "not checked"
         self._show_own()
 
     def _show_own(self) -> None:
