@@ -33,7 +33,7 @@ NOT_ON_WINDOWS = {
         engine/agent/test_processes.py::test_an_apply_that_waited_for_one_that_died_recovers_it
         engine/agent/test_processes.py::test_nothing_outlives_the_command
         engine/agent/test_processes.py::test_the_time_limit_kills_the_tree_and_rolls_back
-        tui/app/test_review_tab.py::test_a_closed_terminal_ends_with_the_original
+        tui/app/test_review_runs.py::test_a_closed_terminal_ends_with_the_original
     """,
     "needs POSIX owners, modes or named pipes": """
         engine/agent/test_files.py::test_mode_and_owner

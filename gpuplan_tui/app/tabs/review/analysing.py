@@ -12,6 +12,7 @@ from textual.widget import Widget
 from textual.widgets import Label
 
 from gpuplan_engine.api import GpuplanError, Progress
+from gpuplan_engine.schema.common import Notice
 from gpuplan_engine.schema.review import AnalyzeReport
 
 from ....present.look import DOUBTFUL
@@ -33,7 +34,7 @@ from .turn import Turn
 if TYPE_CHECKING:
     from .saving import Saving
 
-_ROOMY = (110, 32)
+_ROOMY, _TALL = (110, 32), 48
 
 
 class Analysing(Tab):
@@ -41,12 +42,13 @@ class Analysing(Tab):
 
     def __init__(self) -> None:
         super().__init__()
-        self.choices, self._work = Choices(), Background(self)
+        self.choices, self._work, self._looking = Choices(), Background(self), Background(self)
         # The last path is only offered: analysing it may recover an apply, which writes.
         last = shared_of(self).keeper.state.review or ()
         self._paths: tuple[str, ...] = ()
         self._last = tuple(os.path.expanduser(paths.brief(p)) for p in last if "\0" not in p)
         self._changed: set[str] = set()  # files that wait to be analysed again
+        self._warned = False  # of an interrupted apply, on the opening page
         self._news = ""  # stays until the next diff or path is opened
         self._turns: dict[Choice, Turn] = {}
         self.report: AnalyzeReport | None = None
@@ -78,16 +80,34 @@ class Analysing(Tab):
     def compose(self) -> ComposeResult:
         self.set_class(not look_of(self).unicode, "ascii")
         self.board.display = self.run.display = self.history.display = False
-        self._page.show(lambda *_: opening.welcome(look_of(self), self._last))
+        self._welcome()
         self._status.show(self._draw_status)
         yield from (self._fields, self._page, self.board, self.run, self.history, self._status)
         yield opening.PathCompletion(self._path)
 
+    def on_mount(self) -> None:
+        """After a kill, the last file may still hold edits that nothing has validated."""
+
+        def done(found: Sequence[Notice] | GpuplanError) -> None:
+            if found and not isinstance(found, GpuplanError) and not self._paths:
+                self._welcome(" ".join(notice.message for notice in found))
+
+        if self._last:
+            self._looking.start(lambda _: analysis.recovered(self._last, recover=False), done)
+
+    def _welcome(self, warning: str = "") -> None:
+        self._warned = bool(warning)
+        if warning and not shared_of(self).readonly:
+            warning += " So does r."
+        self._page.show(lambda *_: opening.welcome(look_of(self), self._last, warning))
+
     def on_resize(self) -> None:
         width, height = self.outer_size
+        self.set_class(height >= _TALL, "tall")
         self.set_class(width >= _ROOMY[0] and height >= _ROOMY[1], "roomy")
 
     def on_unmount(self) -> None:
+        self._looking.stop()
         self._work.stop()
 
     def abandon(self) -> None:

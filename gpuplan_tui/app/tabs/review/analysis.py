@@ -16,7 +16,7 @@ _SECONDS_BETWEEN_NEWS = 0.1
 ON_RECOVERY = ("recovered", "not-recovered")
 
 
-def _recovered(paths: Sequence[str], *, recover: bool) -> tuple[Notice, ...]:
+def recovered(paths: Sequence[str], *, recover: bool) -> tuple[Notice, ...]:
     """An apply that was killed left its edits in the file, which would then pass for clean."""
     notices: list[Notice] = []
     for path in paths:
@@ -37,7 +37,7 @@ def analysed(
             told = now
             progress(step)
 
-    notices = _recovered(paths, recover=recover)
+    notices = recovered(paths, recover=recover)
     report = analyze(AnalyzeRequest(paths=tuple(paths)), progress=tell, cancel=cancel)
     return replace(report, notices=(*notices, *report.notices))
 

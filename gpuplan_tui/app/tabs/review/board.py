@@ -110,7 +110,7 @@ class Board(Vertical):
             if outcome is None:
                 self.post_message(FileChanged(subject.path))
             else:
-                self._code.show(title, self._code_lines, self._top)
+                self._code.show(title, lambda w: self._code_lines(w, wide=self._roomy), self._top)
 
         def work(call: Call) -> code.Excerpt | None:
             time.sleep(_HELD_KEY_SECONDS * hurried)  # or each row passed would slow the next key
@@ -125,13 +125,16 @@ class Board(Vertical):
 
     def _top(self, _: Sequence[Text]) -> int:
         if isinstance(self._excerpt, code.Excerpt):
-            return self._excerpt.top(*self._code.size, look_of(self))
+            shown = self._excerpt.widened() if self._roomy else self._excerpt
+            return shown.top(*self._code.size, look_of(self))
         return 0
 
-    def _code_lines(self, width: int) -> list[Text]:
+    def _code_lines(self, width: int, *, wide: bool = False) -> list[Text]:
         if isinstance(self._excerpt, GpuplanError):
             return words.error_lines(self._excerpt, width)
-        return self._excerpt.rows(width, look_of(self)) if self._excerpt else []
+        if self._excerpt is None:
+            return []
+        return (self._excerpt.widened() if wide else self._excerpt).rows(width, look_of(self))
 
     def action_read(self) -> None:
         if (row := self.findings.selected) is None:

@@ -46,7 +46,14 @@ class _Line:
 
 @dataclass(frozen=True)
 class Excerpt:
+    """`before` and `after` are the source around a diff, for a pane that has room for it."""
+
     lines: Sequence[_Line]
+    before: Sequence[_Line] = ()
+    after: Sequence[_Line] = ()
+
+    def widened(self) -> "Excerpt":
+        return Excerpt([*self.before, *self.lines, *self.after])
 
     def _rows(self, width: int, look: Look) -> list[list[Text]]:
         digits = len(str(max((line.number or 0 for line in self.lines), default=0)))
@@ -113,6 +120,22 @@ def _of_source(source: Sequence[str], first: int, last: int, look: Look) -> Exce
     return Excerpt(lines)
 
 
+def _in_its_source(diff: Excerpt, source: Sequence[str], look: Look) -> Excerpt:
+    """Only where the diff numbers its lines as the source does, which a notebook's does not."""
+
+    def line(number: int) -> _Line:
+        return _Line(number, Text(" "), code_line(source[number - 1], look))
+
+    known = {each.number: each.code.plain for each in diff.lines if each.number}
+    if not known or any(n > len(source) or line(n).code.plain != known[n] for n in known):
+        return diff
+    first, last = min(known), max(known)
+    sides = range(max(first - _AROUND, 1), first), range(last + 1, len(source) + 1)[:_AROUND]
+    if any(len(source[n - 1]) > _LONGEST_SOURCE_LINE for side in sides for n in side):
+        return diff
+    return Excerpt(diff.lines, *([*map(line, side)] for side in sides))
+
+
 def bytes_seen(path: str, sha256: str | None) -> bytes | None:
     """None if the file is no longer what was analysed."""
     try:
@@ -127,6 +150,7 @@ def excerpt(subject: Subject, look: Look) -> Excerpt | None:
     if (data := bytes_seen(subject.path, subject.sha256)) is None:
         return None
     if subject.ids or subject.place is None:
-        return of_diff(patched(subject.path, data, subject.ids).diff, look)
+        diff = of_diff(patched(subject.path, data, subject.ids).diff, look)
+        return _in_its_source(diff, _source(subject.path, data, None), look)
     cell, first, last = subject.place
     return _of_source(_source(subject.path, data, cell), first, last, look)

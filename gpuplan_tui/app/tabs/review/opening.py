@@ -58,7 +58,9 @@ def _ways(last: Sequence[str] = ()) -> RenderableType:
     return pairs((Text(key.ljust(7), f"bold {BLUE}"), words) for key, words in ways)
 
 
-def welcome(look: Look, last: Sequence[str] = ()) -> RenderableType:
+def welcome(look: Look, last: Sequence[str] = (), warning: str = "") -> RenderableType:
+    if warning:
+        return spaced([Text(clean(warning), f"bold {DOUBTFUL}"), _ways(last)])
     return spaced(
         [
             Text("Find what wastes GPU time and memory in PyTorch code", "bold"),

@@ -21,6 +21,10 @@ from .turn import Turn
 
 _LONGEST_UNDOING_SECONDS = 20
 _VALIDATING = ("Compiling", "Running", "Measuring", "Applying the policy")
+_UNTESTED = (
+    "This run was tried or applied before, and no test is set now.\n"
+    "Apply it without one? To set one, answer n and press c."
+)
 _STEP_OF_ACTION = {"roll_back": "rollback"}
 
 
@@ -228,7 +232,16 @@ class RunView(RunPage):
 
     def action_apply(self) -> None:
         turn, test, asked = self.turn, self._command, self._benchmark
-        self._step("Apply", lambda c: turn.apply(test, asked, c.relay(self._progress), c.cancel))
+
+        def apply() -> None:
+            self._step(
+                "Apply", lambda c: turn.apply(test, asked, c.relay(self._progress), c.cancel)
+            )
+
+        if test is None and turn.left_its_test:
+            self._confirm(_UNTESTED, apply)
+        else:
+            apply()
 
     def action_accept(self) -> None:
         self._step("Accept", lambda _: self.turn.accept())
@@ -258,9 +271,7 @@ class RunView(RunPage):
         self._confirm("Put the original file back?", lambda: roll_back(force=False))
 
     def handout(self) -> Handout:
-        if (run := self.turn.run) is None:
-            raise InputError("no-run", "This diff is not stored as a run yet.", "p stores it.")
-        return Handout(["gpuplan", "agent", "show-plan", run.run_id], None if self.doing else run)
+        return self.turn.handout(finished=not self.doing)
 
     def action_back(self) -> None:
         if self._phrase_row.display or self._test.has_focus:

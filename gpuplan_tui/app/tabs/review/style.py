@@ -46,6 +46,7 @@ ReviewTab.roomy {
     #work { layout: horizontal; }
     #work #aside { display: block; layout: vertical; width: 38%; height: 1fr; }
 }
+ReviewTab.roomy.tall #beside #code { height: 30fr; }
 ReviewTab.ascii {
     .framed { border: ascii $foreground 25%; }
     .framed:focus { border: ascii $primary; }

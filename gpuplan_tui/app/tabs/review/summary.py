@@ -19,7 +19,7 @@ def shares(counts: Sequence[int], cells: int) -> list[int]:
     """They fill the bar, and nothing that was counted has none."""
     total = sum(counts)
     sizes = [max(round(count * cells / total), 1) if count else 0 for count in counts]
-    while total and (over := sum(sizes) - cells) and max(sizes) > 1:
+    while total and (over := sum(sizes) - cells) and (over < 0 or max(sizes) > 1):
         sizes[sizes.index(max(sizes))] -= 1 if over > 0 else -1
     return sizes
 

@@ -193,9 +193,12 @@ class ReviewTab(Analysing):
             self._show(self._home)
 
     def action_history(self) -> None:
-        first = next((path for path in self._paths if os.path.exists(path)), os.curdir)
+        warned = self._last if self._warned else ()
+        first = next((path for path in self._paths or warned if os.path.exists(path)), os.curdir)
         self.history.load(first if os.path.isdir(first) else os.path.dirname(first) or None)
         self._show(self.history)
+        if not (self._paths or shared_of(self).readonly):
+            self._welcome()  # the list recovers the run, or else says why not
 
     def on_history_opened(self, message: History.Opened) -> None:
         self._go_through([Turn(message.run, recover=not shared_of(self).readonly)])

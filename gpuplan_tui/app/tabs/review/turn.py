@@ -14,6 +14,7 @@ from gpuplan_engine.schema.agent import (
     ApplyRequest,
     Benchmark,
     PrepareRequest,
+    Preview,
     RunReport,
     RunSummary,
     TrialRequest,
@@ -21,6 +22,7 @@ from gpuplan_engine.schema.agent import (
 from gpuplan_engine.schema.common import Notice, OnProgress
 from gpuplan_engine.schema.review import Finding
 
+from ...handing.handout import Handout, as_argument
 from .choices import Choice
 from .code import bytes_seen
 from .output import Output
@@ -87,6 +89,14 @@ class Turn:
     @property
     def asks_to_keep(self) -> bool:
         return self.policy.name == policies.MANUAL
+
+    @property
+    def left_its_test(self) -> bool:
+        """Whether it was applied or tested before it was taken up here. No test comes with it."""
+        if self.choice or self.run is None:
+            return False
+        tried = self.run.trial.checks if self.run.trial else ()
+        return bool(self.run.backup) or any(check.name == "test" for check in tried)
 
     @property
     def savable(self) -> bool:
@@ -209,6 +219,19 @@ class Turn:
 
     def roll_back(self, *, force: bool) -> RunReport:
         return agent.rollback_run(self.stored().run_id, force=force, project=self.project)
+
+    def handout(self, *, finished: bool) -> Handout:
+        """Edits that are not stored yet are named one by one, in a command that stores nothing."""
+        if run := self.run:
+            words = ["gpuplan", "agent", "show-plan", run.run_id]
+            return Handout(words, run if finished else None)
+        if self.choice is None or self.diff is None or self.stale:
+            raise InputError("no-run", "There is no diff here to copy or save.", "")
+        path = self.choice.path
+        words = ["gpuplan", "agent", "optimize", as_argument(path)]
+        words += [word for each in self.choice.ids for word in ("--finding", each)]
+        shown = Preview(path=path, diff=self.diff, findings=self.findings, notices=self.notices)
+        return Handout(words, shown)
 
     def _announce(self, test: str | None, where: str) -> None:
         if test:
