@@ -9,6 +9,7 @@ from ..api import diagnosing
 from ..core.units import MIB, parse_size
 from ..schema.common import Notice
 from ..schema.doctor import DoctorRequest
+from .gpu_index import INDEX_FROM_ZERO
 from .output import Output, format_options
 from .paths import NEW_PATH, PATH
 
@@ -38,7 +39,7 @@ def _examine_and_save(
     help="The interpreter, environment or ComfyUI folder whose torch to examine. Default: the "
     "active environment.",
 )
-@click.option("--gpu", type=click.IntRange(0), metavar="INDEX", help="Only this GPU.")
+@click.option("--gpu", type=INDEX_FROM_ZERO, metavar="INDEX", help="Only this GPU.")
 @click.option("--probe", is_flag=True, help="Allocate and free up to 1 GiB of the free memory.")
 @click.option("--required", metavar="SIZE", help="Probe for this size, and give its OOM risk.")
 @click.option("--estimate-mb", type=click.IntRange(1), hidden=True)

@@ -9,6 +9,7 @@ from ..core.cancel import CancelToken
 from ..core.units import format_duration
 from ..schema.common import Progress, Verbatim
 from ..schema.monitor import ProcessesReport, ProcessesRequest
+from .gpu_index import INDEX
 from .output import Output
 from .watching import stdout_identity, stopping_between_samples
 
@@ -61,7 +62,7 @@ class _Printer:
 @click.option(
     "--interval", type=float, metavar="SECONDS", help="Between a watch's samples. Default: 0.5."
 )
-@click.option("--gpu", type=int, metavar="INDEX", help="Only this GPU, as doctor numbers them.")
+@click.option("--gpu", type=INDEX, metavar="INDEX", help="Only this GPU, as doctor numbers them.")
 @click.option(
     "--format",
     "form",

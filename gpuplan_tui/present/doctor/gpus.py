@@ -134,7 +134,7 @@ def _gauges(report: DoctorReport, gpu: Device, width: int, look: Look) -> list[T
     hot = _has(report, gpu, "thermal-throttle")
     slowed = hot or _has(report, gpu, "power-brake", "hardware-slowdown")
     gauges: Sequence[tuple[str, str, str, float | None, str]] = (
-        ("Load", "utilization_percent", "%", 100, GOOD),
+        ("Busy", "utilization_percent", "%", 100, GOOD),
         ("Power", "power_watts", " W", gpu.power_limit_watts, _VIOLET),
         ("Heat", "temperature_celsius", " C", gpu.slowdown_celsius or 100, BAD if hot else _GREY),
         ("Clock", "clock_mhz", " MHz", gpu.clock_max_mhz, DOUBTFUL if slowed else _GREY),

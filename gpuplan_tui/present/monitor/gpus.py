@@ -6,7 +6,7 @@ What changes most is on the left, as Textual writes a line from its start to its
 import time
 from collections.abc import Mapping, Sequence
 
-from gpuplan_engine.core.units import GIB, MIB, format_duration
+from gpuplan_engine.core.units import GIB, MIB, format_duration, format_size
 from gpuplan_engine.monitor.notices import REASONS, slowed_by
 from gpuplan_engine.monitor.tracking import HISTORY_SECONDS, Point
 from gpuplan_engine.schema.devices import Instance
@@ -36,6 +36,22 @@ def breakdown(gpu: GpuUse) -> str:
     }
     known = [f"{round(size / MIB)} {name}" for name, size in parts.items() if size is not None]
     return f"{', '.join(known)} (MiB)" if known else "no reading"
+
+
+def most_free(gpus: Sequence[GpuUse]) -> GpuUse | None:
+    """Of several. One that is split by MIG, or has no current reading, is not in the running."""
+    known = [gpu for gpu in gpus if _free(gpu) is not None]
+    return max(known, key=lambda gpu: _free(gpu) or 0) if len(known) > 1 else None
+
+
+def _free(gpu: GpuUse) -> int | None:
+    return gpu.memory_free_bytes if gpu.state == "ok" and not gpu.instances else None
+
+
+def most_free_words(gpu: GpuUse, gpus: Sequence[GpuUse]) -> str:
+    compared = sum(_free(each) is not None for each in gpus)
+    among = f" of {compared} compared" * (compared < len(gpus))
+    return f"most free{among}: GPU {gpu.index}, {format_size(gpu.memory_free_bytes)}"
 
 
 def _figure(value: float | None, unit: str, width: int) -> str:

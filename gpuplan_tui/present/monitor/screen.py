@@ -10,7 +10,7 @@ from gpuplan_engine.schema.monitor import ProcessesReport
 
 from ..look import DOUBTFUL, Look
 from . import gpus, table
-from .lines import Line, fitted
+from .lines import Line, Span, fitted
 
 _FEWEST_ROWS_WITH_PLOTS, _TALLEST_PLOT = 11, 13
 _TALL_ROOM, _TABLE_STEP, _LOWEST_OF_SEVERAL = 38, 12, 6
@@ -85,7 +85,7 @@ def _alert(notice: Notice, width: int, look: Look) -> Line:
     return [(fitted(f"   {notice.message}", width, look), "dim")]
 
 
-def _status(frame: Frame, view: View, unseen: int, look: Look) -> Line:
+def _status(frame: Frame, view: View, unseen: int, width: int, look: Look) -> Line:
     report = frame.report
     count = len(report.processes)
     some = "at least " * any(gpu.process_count is None for gpu in report.gpus)
@@ -96,13 +96,20 @@ def _status(frame: Frame, view: View, unseen: int, look: Look) -> Line:
     said += [f"{len(report.exited)} exited"] * bool(report.exited)
     said.append(f"every {view.interval:g} s")
     said += [f"a shows {unseen} more note{'s' * (unseen > 1)}"] * bool(unseen)
-    said += [f"driver {report.driver.version}"] * bool(report.driver.version)
-    line = [(" " + look.sign(" · ", ", ").join(said), "dim")]
+    line: list[Span] = []
     if view.paused or view.overdue:
         at = time.strftime("%H:%M:%S", time.localtime(report.taken_at))
         words = f" PAUSED at {at} " if view.paused else f" STALE: no sample since {at} "
-        line.insert(0, (words, f"bold reverse {DOUBTFUL}"))
-    return line
+        line.append((words, f"bold reverse {DOUBTFUL}"))
+    extras = [f"driver {report.driver.version}"] * bool(report.driver.version)
+    if view.gpu is not None:
+        extras[:0] = "Esc shows all", "o estimates on it"
+    elif free := gpus.most_free(report.gpus):
+        extras.insert(0, gpus.most_free_words(free, report.gpus))
+    between, room = look.sign(" · ", ", "), width - 1 - sum(len(text) for text, _ in line)
+    for extra in extras:
+        said += [extra] * (len(between.join([*said, extra])) <= room)
+    return [*line, (" " + between.join(said), "dim")]
 
 
 def _all_plots(frame: Frame, focus: int, width: int, room: int, look: Look) -> list[Line]:
@@ -156,7 +163,7 @@ def draw(frame: Frame, view: View, width: int, height: int, look: Look) -> list[
     focus = view.gpu if view.gpu is not None else table.gpu_of(selected) if selected else 0
     notices = [notice for notice in report.notices if notice.code != "simulated"]
     alerts = [_alert(notice, width, look) for notice in notices[: max(height // 10, 1)]]
-    foot = [_status(frame, view, len(notices) - len(alerts), look)]
+    foot = [_status(frame, view, len(notices) - len(alerts), width, look)]
     if view.plots_only:
         room = height - len(alerts) - 1
         return [*alerts, *_padded(_all_plots(frame, focus, width, room, look), room), *foot]

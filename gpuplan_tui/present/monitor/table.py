@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rich.cells import cell_len
+
 from gpuplan_engine.core.units import GIB, MIB
 from gpuplan_engine.monitor.notices import REASONS
 from gpuplan_engine.monitor.tracking import Place, place_of
@@ -102,6 +104,13 @@ def _matches(row: Row, wanted: list[str]) -> bool:
     )
 
 
+def _value(row: Row, column: Column) -> Any:
+    """Memory without an owner has no peak of its own, and must not sink under the smallest."""
+    return getattr(
+        row, (VRAM if column is PEAK and isinstance(row, Unowned) else column).field, None
+    )
+
+
 def rows_of(
     report: ProcessesReport,
     order: Column = VRAM,
@@ -117,7 +126,7 @@ def rows_of(
     def arranged(rows: Sequence[Row], column: Column) -> list[Row]:
         if wanted or gpu is not None:
             rows = [r for r in rows if gpu in (None, gpu_of(r)) and _matches(r, wanted)]
-        valued: list[tuple[Any, Row]] = [(getattr(row, column.field, None), row) for row in rows]
+        valued = [(_value(row, column), row) for row in rows]
         known = [pair for pair in valued if pair[0] is not None]
         known.sort(
             key=(lambda pair: pair[0].casefold()) if column.is_text else (lambda pair: pair[0]),
@@ -167,6 +176,9 @@ class Table:
             else:
                 words += column.title.rjust(column.width) + sign
         return [(words, "bold")]
+
+    def cuts(self, row: Row) -> bool:
+        return isinstance(row, GpuProcess) and cell_len(words_of(row)) > self._rest
 
     def _cell(self, row: GpuProcess | Unowned, column: Column) -> str:
         if column is GPU:

@@ -172,3 +172,11 @@ def test_a_real_gpu_adds_up():
     for gpu in report.gpus:
         assert gpu.state == "ok" and 0 <= gpu.memory_used_bytes <= gpu.memory_total_bytes
     assert all(row.name for row in report.processes if row.origin == "local")
+
+
+def test_a_gpu_is_also_named_as_for_an_estimate():
+    result, _ = listed("desktop", "", "--gpu", "local:0")
+    assert [gpu["index"] for gpu in result["gpus"]] == [0]
+    for command in ("processes", "doctor"):
+        status, answer = run_json(command, "--gpu", "h100")
+        assert status == 2 and "such as 0 or local:0" in answer["error"]["message"]

@@ -89,7 +89,8 @@ async def test_pausing_or_leaving_holds_the_screen_and_still_records():
 async def test_a_signal_needs_a_yes_and_goes_to_the_process_that_was_named():
     source = Scripted(card({A: 900, B: 500}))
     async with opened(source) as (pilot, tab):
-        assert all(words in screen(pilot.app) for words in ("x Stop", "q Quit"))
+        await shows(pilot, "x Stop")
+        await shows(pilot, "q Quit")
         await pilot.press("k", "x", "enter", "X", "n", "i", "escape", "x")
         await shows(pilot, f"Stop pid {A}?")
         show(source, tab, card({B: 500}))
