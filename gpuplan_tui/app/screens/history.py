@@ -6,7 +6,7 @@ from rich.console import RenderableType
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.containers import Container, VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Input
@@ -26,12 +26,16 @@ from ...present.blocks import spaced
 from ...present.history import whole
 from ...present.history.listing import counted, cut, empty, notices_block, row
 from ...present.look import BAD, DOUBTFUL
+from ..handing.copying import Copier
+from ..handing.handout import Handout
+from ..handing.saving import save_report
 from ..keys import key_rows
 from ..widgets.background import Background
 from ..widgets.drawing import Drawing, look_of
 from ..widgets.fields import TextField
 from ..widgets.footer import FittedFooter
 from .dialogs import Confirm, Reader, key_table
+from .history_controls import CSS, KEYS
 
 _WIDE = 130  # From here the list goes beside a drawing of 80 columns, and not above it.
 _STACKED_ROWS = 6
@@ -51,55 +55,8 @@ class _Rows(Drawing):
 
 class HistoryBrowser(ModalScreen[None]):
     AUTO_FOCUS = ""
-    DEFAULT_CSS = """
-    HistoryBrowser {
-        background: $background;
-        #head { height: 1; background: $panel; }
-        #said { height: auto; max-height: 6; margin: 0 1; }
-        #search, #search:focus { height: 1; margin: 0 1; background: $primary 30%; }
-        #panes { height: 1fr; }
-        #rows { margin: 0 1; }
-        #page { height: 1fr; padding: 0 1; border-top: solid $primary; scrollbar-gutter: stable; }
-        #entry { height: auto; max-width: 110; }
-        &.wide #panes { layout: horizontal; }
-        &.wide #rows { width: 50; }
-        &.wide #page { width: 1fr; border-top: none; border-left: solid $primary; }
-        &.bare #rows { display: none; }
-        &.bare #page { border: none; padding: 1 2; }
-    }
-    """
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("down,j", "move(1)", "Next entry", False, id="history-down"),
-        Binding("up,k", "move(-1)", "Previous entry", False, id="history-up"),
-        Binding("home", "move(-1000000000)", "Newest entry", False, id="history-first"),
-        Binding("end", "move(1000000000)", "Oldest entry", False, id="history-last"),
-        Binding("space,m", "mark", "Mark", id="history-mark", tooltip="Mark the entry, or unmark"),
-        Binding(
-            "c",
-            "compare",
-            "Compare",
-            id="history-compare",
-            tooltip="Compare the two marked entries, or the marked one with this one",
-        ),
-        Binding("slash", "search", "Find", id="history-filter", tooltip="Filter by words"),
-        Binding(
-            "a,enter", "details", "Details", id="history-details", tooltip="More or less detail"
-        ),
-        Binding("pagedown", "page(1)", "Scroll", id="history-page", tooltip="Scroll the entry"),
-        Binding("pageup", "page(-1)", "Scroll it back", False, id="history-page-up"),
-        Binding(
-            "x,delete", "delete", "Delete", id="history-delete", tooltip="Delete it, after asking"
-        ),
-        Binding("r,f5", "reload", "Read the history again", False, id="history-reload"),
-        Binding("question_mark,f1", "help", "Help", id="history-help"),
-        Binding(
-            "escape,q",
-            "back",
-            "Back",
-            id="history-back",
-            tooltip="Leave the comparison, the filter or the history",
-        ),
-    ]
+    DEFAULT_CSS = CSS
+    BINDINGS: ClassVar[list[BindingType]] = KEYS
 
     def __init__(self, *, readonly: bool) -> None:
         super().__init__()
@@ -111,6 +68,8 @@ class HistoryBrowser(ModalScreen[None]):
         self._marked: list[int] = []
         self._comparing = self._details = False
         self._said: tuple[Notice, ...] = ()
+        self._shown: ShownEntry | HistoryComparison | None = None
+        self._copier = Copier(self.app)
         self._head, self._notes, self._entry = Drawing("head"), Drawing("said"), Drawing("entry")
         self._rows = _Rows("rows")
         self._page = VerticalScroll(self._entry, id="page", can_focus=False)
@@ -235,7 +194,7 @@ class HistoryBrowser(ModalScreen[None]):
 
     def _open(self, *, comparing: bool = False) -> None:
         pair, entry, readonly = self._pair() if comparing else None, self._current, self._readonly
-        self._comparing = pair is not None
+        self._comparing, self._shown = pair is not None, None
         self._page.scroll_home(animate=False)
         if pair:
             self._say(Text("Comparing entries {} and {}...".format(*pair), "dim"))
@@ -255,7 +214,7 @@ class HistoryBrowser(ModalScreen[None]):
         if isinstance(report, GpuplanError):
             self._fail(report)
         else:
-            look = look_of(self)
+            look, self._shown = look_of(self), report
             self._entry.show(lambda width, _: whole(report, width, look, details=self._details))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
@@ -263,7 +222,7 @@ class HistoryBrowser(ModalScreen[None]):
             return not self._readonly and bool(self._visible) and not self._comparing
         if action == "compare" and self._visible:
             return True if self._pair() else None
-        if action in ("move", "mark", "compare", "details", "page"):
+        if action in ("move", "mark", "compare", "details", "page", "copy", "save"):
             return bool(self._visible)
         return bool(self._all) if action == "search" else True
 
@@ -325,6 +284,23 @@ class HistoryBrowser(ModalScreen[None]):
         else:
             self._note(report.notices)
             self.action_reload()
+
+    def _handout(self) -> Handout:
+        words = ["gpuplan", "history"]
+        if self._comparing and (pair := self._pair()):
+            words += ["compare", *map(str, pair)]
+        elif entry := self._current:
+            words += ["show", str(entry.id), *["--details"] * self._details]
+        return Handout(words, self._shown)
+
+    def action_copy(self) -> None:
+        self._copier.copy([self._handout()])
+
+    def action_save(self) -> None:
+        if self._shown is None:
+            self.notify("There is no finished answer here to save.")
+        else:
+            save_report(self.app, [self._handout()], unicode=look_of(self).unicode)
 
     def action_help(self) -> None:
         self.app.push_screen(Reader("Keys", key_table({"History": key_rows(self.BINDINGS)})))

@@ -81,3 +81,20 @@ def test_the_manual_lists_its_keys():
     manual = (Path(__file__).parents[3] / "docs/history.md").read_text("utf-8")
     rows = ["| `{}` | {} |".format(*row) for row in key_rows(HistoryBrowser.BINDINGS)]
     assert [row for row in rows if row not in manual] == []
+
+
+async def test_an_entry_and_a_comparison_are_copied_and_saved():
+    save("slow", 4)
+    save("quick", 1)
+    async with shell().run_test(size=SIZE) as pilot:
+        await pilot.press("H")
+        await shows(pilot, "1.02 s")
+        await pilot.press("Y")
+        assert pilot.app.clipboard == "gpuplan history show 2"
+        await pilot.press("space", "down", "space")
+        await shows(pilot, "IMPROVED")
+        await pilot.press("Y", "W", "enter")
+        assert pilot.app.clipboard == "gpuplan history compare 1 2"
+        await until(pilot, Path("history.txt").exists)
+    saved = Path("history.txt").read_text("utf-8")
+    assert saved.startswith("$ gpuplan history compare 1 2") and "IMPROVED" in saved
