@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import accumulate
 from pathlib import Path
 
+from rich.cells import chop_cells
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -74,14 +76,14 @@ def _track(report: RunReport, look: Look) -> Text:
     written = report.state in ("validating", "awaiting-review", "applied", "rolling-back")
     failed = any(check.passed is False for check in report.checks)
     steps = {
-        "plan": True,
+        "diff": True,
         "trial": report.trial.passed if report.trial else None,
-        "approval": {"prepared": None, "rejected": False}.get(report.state, True),
-        "write": written or report.state == "rolled-back" or None,
-        "validation": False if failed else report.validated or bool(report.checks) or None,
+        "approve": {"prepared": None, "rejected": False}.get(report.state, True),
+        "apply": written or report.state == "rolled-back" or None,
+        "validate": False if failed else report.validated or bool(report.checks) or None,
     }
     if report.state == "rolled-back":
-        steps["rollback"] = True
+        steps["rolled back"] = True
     marks = (Text.assemble(_mark(passed, look), f" {name}") for name, passed in steps.items())
     return Text("  ").join(marks)
 
@@ -113,12 +115,18 @@ def _edits(edits: Sequence[Edit]) -> Table:
     )
 
 
-def _diff(diff: str | None, look: Look) -> Group | None:
+def _diff(diff: str | None, width: int, look: Look) -> Group | None:
+    """A long line goes on after a mark, so that its rest cannot pass for a line of the diff."""
     if not diff:
         return None
     from .review import diff_lines
 
-    return Group(*diff_lines(diff, look))
+    mark, rows = Text(look.sign("↪", ">"), "dim"), []
+    for line in diff_lines(diff, look):
+        pieces = chop_cells(line.plain[1:], max(width - 1, 2))
+        first, *rest = line.divide([1 + end for end in accumulate(map(len, pieces[:-1]))])
+        rows += [first, *(Text.assemble(mark, piece) for piece in rest)]
+    return Group(*rows)
 
 
 def checks(title: str, found: Sequence[Check], look: Look) -> Group | None:
@@ -182,7 +190,10 @@ def _next(report: RunReport) -> Group | None:
         elif step == "rollback" and report.file in ("edited", "missing"):
             line += " --force"
         lines.append(Text(f"  gpuplan agent {line}"))
-    return Group(Text("Next, one of", "bold"), *lines) if lines else None
+    title = "Next, one of" if len(lines) > 1 else "Next"
+    if report.next_steps == ("rollback",):
+        title = "To undo it"
+    return Group(Text(title, "bold"), *lines) if lines else None
 
 
 def _run(report: RunReport, width: int, look: Look, details: bool) -> Group:
@@ -192,7 +203,7 @@ def _run(report: RunReport, width: int, look: Look, details: bool) -> Group:
         [
             Group(_headline(report, look), _track(report, look)),
             _findings(report.findings) if report.findings else _edits(report.edits),
-            _diff(report.diff, look),
+            _diff(report.diff, width, look),
             checks("Trial, on a copy", tried, look),
             measurement(report.trial.measurement if report.trial and tried else None, width, look),
             checks("Validation", report.checks, look),
@@ -205,7 +216,7 @@ def _run(report: RunReport, width: int, look: Look, details: bool) -> Group:
     )
 
 
-def _preview(report: Preview, look: Look) -> Group:
+def _preview(report: Preview, width: int, look: Look) -> Group:
     path = clean(report.path)
     if not report.findings:
         headline = Text.assemble(_badge("no edits", _NEUTRAL, look), f" No fix to take in {path}.")
@@ -215,7 +226,7 @@ def _preview(report: Preview, look: Look) -> Group:
         [
             Text.assemble(_badge("preview", _NEUTRAL, look), title),
             _findings(report.findings),
-            _diff(report.diff, look),
+            _diff(report.diff, width, look),
             _notices(report.notices),
             Text("Nothing was stored. Add --prepare to make this a run that you can approve."),
         ]
@@ -246,5 +257,5 @@ def whole(report: RunReport | Preview | RunList, width: int, look: Look, *, deta
     if isinstance(report, RunList):
         return _list(report)
     if isinstance(report, Preview):
-        return _preview(report, look)
+        return _preview(report, width, look)
     return _run(report, width, look, details)

@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -11,7 +10,6 @@ import msgspec
 from ..api import agent as api
 from ..core.errors import InputError
 from ..schema.agent import (
-    TEST_SECONDS,
     ApplyRequest,
     OnOutput,
     PrepareRequest,
@@ -22,6 +20,7 @@ from ..schema.common import Progress
 from .agent_measuring import benchmark_options, measuring, policy_options, saved
 from .agent_spellings import UNATTENDED, refused
 from .agent_stopping import saying_where_it_stopped, stopping_on_hangup
+from .agent_testing import TakesText, testing_options
 from .output import Command, Output, format_options
 from .paths import PATH
 
@@ -30,52 +29,6 @@ _project_option = click.option("--repo-root", "project", type=PATH, metavar="DIR
 
 def _on_a_run(command: Command) -> Command:
     return click.argument("run_id", metavar="RUN")(_project_option(format_options(command)))
-
-
-def _one_command(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> str | None:
-    if len(given) > 1:
-        ctx.fail("Give one test command. Join several with &&.")
-    return given[0] if given else None
-
-
-def _test_options(*other_names: str) -> Callable[[Command], Command]:
-    options = (
-        click.option(
-            "--test",
-            *other_names,
-            "test",
-            metavar="CMD",
-            multiple=True,
-            callback=_one_command,
-            help="A shell command that must exit with 0.",
-        ),
-        click.option(
-            "--cwd", "folder", type=PATH, metavar="DIR", help="Where it runs. Default: here."
-        ),
-        click.option(
-            "--timeout",
-            "timeout_seconds",
-            type=float,
-            default=TEST_SECONDS,
-            show_default=True,
-            metavar="SECONDS",
-            help="Then it is killed, with all that it started, and has failed.",
-        ),
-        click.option(
-            "--keep-output",
-            "--include-raw-artifacts",
-            "keep_output",
-            is_flag=True,
-            help="Store and report its last 200 lines.",
-        ),
-    )
-
-    def add(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return add
 
 
 def _echo(line: str) -> None:
@@ -101,6 +54,8 @@ def _trial_status(report: RunReport) -> int:
 @format_options
 def agent() -> None:
     """Patch one file with the fixes that you approve, and take them back.
+
+    RUN is the id that `optimize --prepare` prints, and that `list` shows.
 
     \b
     Example:
@@ -130,7 +85,7 @@ def agent() -> None:
 )
 @policy_options
 @click.option("--trial", is_flag=True, help="Prepare, then run `trial`.")
-@_test_options()
+@testing_options()
 @benchmark_options
 @click.option("--quick", is_flag=True, hidden=True, expose_value=False)
 @refused(*UNATTENDED, "--backup-dir", "--interactive-apply", "--validation-command", "--dry-run")
@@ -142,6 +97,11 @@ def optimize(ctx: click.Context, /, prepare: bool, trial: bool, save: bool, **se
     """Plan a file's edits, without changing it.
 
     It takes the exact fixes, unless --rule or --finding choose others. Both can be repeated.
+
+    \b
+    Examples:
+      gpuplan agent optimize train.py
+      gpuplan agent optimize train.py --prepare --rule zero-grad-not-none
     """
     from ..agent import preparing
 
@@ -170,18 +130,28 @@ def optimize(ctx: click.Context, /, prepare: bool, trial: bool, save: bool, **se
 @_on_a_run
 @click.pass_obj
 def show_plan(output: Output, run_id: str, project: str | None) -> None:
-    """Show a run's edits, its diff and the phrase that approves it."""
+    """Show a run's edits, its diff and the phrase that approves it.
+
+    \b
+    Example:
+      gpuplan agent show-plan run-1a2b3c4d
+    """
     output.answer(api.show_run(run_id, project=project))
 
 
-@agent.command("trial")
-@_test_options()
+@agent.command("trial", cls=TakesText)
+@testing_options()
 @click.option("--compare", is_flag=True, help="Also run it without the edits, and compare stdout.")
 @benchmark_options
 @_on_a_run
 @click.pass_obj
 def trial(output: Output, /, save: bool, **settings: Any) -> int:
-    """Test the edits on a temporary copy of the project. Exits with 1 unless it passes."""
+    """Test the edits on a temporary copy of the project. Exits with 1 unless it passes.
+
+    \b
+    Example:
+      gpuplan agent trial run-1a2b3c4d --test "python train.py" --compare
+    """
     benchmark = measuring(settings)
     request = TrialRequest(**settings, **benchmark)
     with stopping_on_hangup():
@@ -190,7 +160,7 @@ def trial(output: Output, /, save: bool, **settings: Any) -> int:
     return _trial_status(report)
 
 
-@agent.command("approve")
+@agent.command("approve", cls=TakesText)
 @click.option("--confirm", metavar="PHRASE", help="The plan's phrase. A terminal asks for it.")
 @click.option("--approved-by", "by", metavar="NAME", help="A name for the audit record.")
 @refused(*UNATTENDED, "--action")
@@ -199,7 +169,13 @@ def trial(output: Output, /, save: bool, **settings: Any) -> int:
 def approve(
     output: Output, run_id: str, confirm: str | None, by: str | None, project: str | None
 ) -> None:
-    """Approve a run by its phrase. That binds these edits to this very content."""
+    """Approve a run by its phrase. That binds these edits to this very content.
+
+    \b
+    Examples:
+      gpuplan agent approve run-1a2b3c4d
+      gpuplan agent approve run-1a2b3c4d --confirm "APPLY 9f8e7d6c"
+    """
     if confirm is None:
         if not (output.front_end and sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
             raise InputError(
@@ -226,8 +202,8 @@ def reject(output: Output, run_id: str, reason: str | None, project: str | None)
     output.answer(api.reject_run(run_id, reason, project=project))
 
 
-@agent.command("apply")
-@_test_options("--validation-command")
+@agent.command("apply", cls=TakesText)
+@testing_options("--validation-command")
 @policy_options
 @benchmark_options
 @click.option("--dry-run", is_flag=True, help="Only say whether it would be refused.")
@@ -235,7 +211,13 @@ def reject(output: Output, run_id: str, reason: str | None, project: str | None)
 @_on_a_run
 @click.pass_obj
 def apply(output: Output, /, save: bool, **settings: Any) -> int:
-    """Write an approved run and validate it. A failure rolls it back, and exits with 1."""
+    """Write an approved run and validate it. A failure rolls it back, and exits with 1.
+
+    \b
+    Examples:
+      gpuplan agent apply run-1a2b3c4d --test "pytest -q"
+      gpuplan agent apply run-1a2b3c4d --policy no-regression --benchmark "python a.py"
+    """
     benchmark = measuring(settings)
     request = ApplyRequest(**settings, **benchmark)
     with saying_where_it_stopped():
@@ -258,7 +240,12 @@ def accept(output: Output, run_id: str, project: str | None) -> None:
 @_on_a_run
 @click.pass_obj
 def rollback(output: Output, run_id: str, force: bool, project: str | None) -> None:
-    """Put the file back as it was before the run."""
+    """Put the file back as it was before the run.
+
+    \b
+    Example:
+      gpuplan agent rollback run-1a2b3c4d
+    """
     with saying_where_it_stopped():
         report = api.rollback_run(run_id, force=force, project=project)
     output.answer(report)
@@ -276,7 +263,12 @@ def save_run(output: Output, run_id: str, project: str | None) -> None:
 @_on_a_run
 @click.pass_obj
 def status(output: Output, run_id: str, project: str | None) -> None:
-    """Show where a run stands, and its history."""
+    """Show where a run stands, and its history.
+
+    \b
+    Example:
+      gpuplan agent status run-1a2b3c4d
+    """
     output.answer(api.show_run(run_id, diff=False, project=project), details=True)
 
 
@@ -286,7 +278,13 @@ def status(output: Output, run_id: str, project: str | None) -> None:
 @format_options
 @click.pass_obj
 def list_runs(output: Output, path: str | None, everywhere: bool) -> None:
-    """List the runs of a file or a project. Default: those around and below this folder."""
+    """List the runs of a file or a project. Default: those around and below this folder.
+
+    \b
+    Examples:
+      gpuplan agent list train.py
+      gpuplan agent list --all
+    """
     output.answer(api.list_runs(path, everywhere=everywhere))
 
 

@@ -48,6 +48,11 @@ def validate(ctx: click.Context, card: str) -> None:
     """Check a card or a .vramcard. Exits 1 if it is invalid.
 
     CARD is a file, or a saved card's name.
+
+    \b
+    Examples:
+      gpuplan validate desk
+      gpuplan validate desk.card.json
     """
     report = api.validate(ValidateRequest(card=card))
     ctx.obj.answer(report)
@@ -71,6 +76,11 @@ def bundle(out: Output, /, **given: Any) -> None:
     """Zip a card to share, with names and addresses masked.
 
     The zip also holds the card's validation, workflow profiles and a manifest. Nothing is sent.
+
+    \b
+    Examples:
+      gpuplan bundle
+      gpuplan bundle --card desk -o desk.zip
     """
     out.answer(api.bundle(BundleRequest(**given), progress=out.progress))
 

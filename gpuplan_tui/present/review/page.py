@@ -29,7 +29,6 @@ from .code import code_line, diff_lines
 from .past import past_runs
 
 _SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
-_CLASSES = {"exact": "exact", "numeric": "changes numbers", "risky": "risky"}
 _SHOWN_ELSEWHERE = ("unread", "partly-read", "fix-withheld")
 _MOST_FINDINGS, _MOST_EXPLAINED, _MOST_NAMES, _FEWEST_FOR_BARS = 40, 5, 4, 3
 
@@ -83,7 +82,7 @@ def _bars(findings: Sequence[Finding], width: int, look: Look) -> RenderableType
 
 def _fix(fix: Fix) -> Text:
     colour = GOOD if fix.classes == ("exact",) else BAD if "risky" in fix.classes else DOUBTFUL
-    classes = ", ".join(_CLASSES[name] for name in fix.classes)
+    classes = ", ".join(fix.classes)
     return Text.assemble((f"Fix ({classes}): ", colour), clean(fix.title))
 
 

@@ -36,11 +36,18 @@ def test_the_phrase_is_shown_only_beside_the_diff(script):
     assert plan.confirm_phrase not in status and "show-plan" in status and "History" in status
 
 
+def test_a_long_line_of_a_diff_cannot_pass_for_two():
+    code = "x = (" + "a " * 37 + "- b)"
+    diff = f"--- a/x\n+++ b/x\n@@ -1 +1 @@\n-y\n+{code}\n"
+    rows = agent._diff(diff, 80, Look(colour=False, unicode=False)).renderables
+    assert [row.plain for row in rows[-2:]] == [f"+{code[:79]}", ">- b)"]
+
+
 def test_a_failed_apply_says_why_and_where_the_edit_went(script):
     run = approved(script)
     api.trial_run(TrialRequest(run_id=run))
     text = drawn(api.apply_run(ApplyRequest(run_id=run, test="echo x >> train.py&& exit 7")))
-    assert "ROLLED BACK" in text and "[x] trial" in text and "[!] validation" in text
+    assert "ROLLED BACK" in text and "[x] trial" in text and "[!] validate" in text
     assert "exited with 7" in text and "edited-" in "".join(text.split())
 
 
