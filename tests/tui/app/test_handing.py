@@ -1,5 +1,6 @@
 """Each view's copied command, when run, prints the report that the view saves."""
 
+import io
 import json
 import shlex
 from pathlib import Path
@@ -60,6 +61,7 @@ def both(monkeypatch):
             at = words.index("--") if "--" in words else len(words)
             with monkeypatch.context() as patch, open("out", "w") as out:
                 patch.setattr("sys.stdout", out)
+                patch.setattr("sys.stderr", io.StringIO())  # click refuses Textual's, on Windows
                 assert run([*words[:at], *more, "--json", *words[at:]], "gpuplan") == 0
             printed.append(json.loads(Path("out").read_text().splitlines()[0]))
         for ours, theirs in zip(saved, printed, strict=True):

@@ -16,8 +16,14 @@ def documented(page):
 
 
 async def footer_ends_with(pilot, words):
-    await until(pilot, lambda: screen(pilot.app).splitlines()[-1].rstrip().endswith(words))
-    return screen(pilot.app).splitlines()[-1]
+    seen = []  # the footer may be drawn anew, and be empty, by the time that `until` returns
+
+    def ends():
+        seen.append(screen(pilot.app).splitlines()[-1])
+        return seen[-1].rstrip().endswith(words)
+
+    await until(pilot, ends)
+    return seen[-1]
 
 
 async def test_each_page_has_its_tabs_keys_and_no_tab_takes_one_of_the_shells():
