@@ -3,7 +3,7 @@ import pytest
 import weight_files as files
 from gpuplan_engine.comfy.variants import same_name
 from gpuplan_engine.core.units import GIB
-from workflow_graphs import node, text_to_video
+from workflow_graphs import node, sampler, text_to_video
 
 HIGH = "wan2.2_t2v_high_noise_14B_fp16.safetensors"
 
@@ -127,3 +127,17 @@ def test_the_wan_wrapper_offloads_only_the_blocks_it_is_told_to(comfy):
     assert comfy(wrapped(9)).verdict != "offloads"
     swapped = comfy(wrapped(10))
     assert (swapped.verdict, swapped.offloaded_bytes) == ("offloads", 10 * 5 * 13824 * 5120 * 2)
+
+
+def test_smaller_copies_of_two_models_that_take_turns_are_suggested_together(comfy):
+    low = HIGH.replace("high", "low")
+    for name in (HIGH, low):
+        comfy.put(f"diffusion_models/{name}", comfy.wan())
+        comfy.put(f"diffusion_models/{name.replace('fp16', 'fp8')}", comfy.wan(), "F8_E4M3")
+    prompt = text_to_video(HIGH) | {
+        "10": node("UNETLoader", unet_name=low, weight_dtype="default"),
+        "11": sampler(["5", 0], model="10"),
+        "6": node("VAEDecode", samples=["11", 0], vae=["9", 0]),
+    }
+    (both,) = comfy.advice(comfy(prompt, "rtx-4070"), "variants")
+    assert both.verdict == "offloads" and "low_noise" in both.detail and "high_noise" in both.detail
