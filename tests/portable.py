@@ -73,6 +73,8 @@ NOT_UNDER_WINE = {
     "Wine does not say which process listens on a port": """
         engine/profiling/test_watching.py::test_a_run_is_stored_with_its_own_peak_*
         engine/profiling/test_watching.py::test_a_peak_*
+        engine/profiling/test_watching.py::test_a_queue_too_large_to_read_leaves_the_history
+        engine/profiling/test_watching.py::test_a_run_that_cannot_be_stored_is_still_reported
         engine/profiling/test_watching.py::test_a_restart_loses_its_job_*
         engine/profiling/test_watching.py::test_the_servers_clock_may_be_wrong
     """,

@@ -95,7 +95,8 @@ def test_the_offered_patch_removes_the_growth(runs):
 
 def test_rotating_checkpoints_leaves_the_folder_as_it_was(runs):
     assert runs.now == runs.was
-    listed = {(x["action"], x["target"], x["outcome"]) for x in runs.leaking[1]["diverted"]}
+    diverted = runs.leaking[1]["diverted"]
+    listed = {(x["action"], x["target"].replace("\\", "/"), x["outcome"]) for x in diverted}
     assert {
         ("save", "ckpt/tmp", "skipped"),
         ("save", "best.safetensors", "skipped"),

@@ -192,7 +192,7 @@ async def test_a_slow_reading_withdraws_the_verdict_and_is_cancelled(monkeypatch
         await pilot.press("escape")
         release.set()
         await pilot.pause(0.1)
-        assert "cancelled" in screen(pilot.app)
+        await shows(pilot, "cancelled")
         with pytest.raises(Exception, match="Cancelled"):
             tokens[0].check()
 
