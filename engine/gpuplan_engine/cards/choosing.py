@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..core.errors import GpuplanError, InputError, MissingError
-from ..core.units import format_size
+from ..core.units import GIB, format_size
 from ..schema.cards import CardGpu
 from ..schema.common import Notice
 from ..schema.devices import Instance
@@ -130,7 +130,11 @@ def chosen(
     notices = []
     if wanted.index is None and len(units) > count:
         why = "the first in CUDA_VISIBLE_DEVICES" if restricted else "the first"
-        message = f"GPU {first.number} is taken, as {why}; {wanted.source[:200]}:N names another."
+        message = f"GPU {first.number} is used, as {why}; {wanted.source[:200]}:N names another."
+        roomiest = max(units, key=lambda unit: unit.own.memory_free_bytes or 0)
+        free, own = roomiest.own.memory_free_bytes, first.own.memory_free_bytes
+        if free and own is not None and free - own >= GIB:
+            message += f" GPU {roomiest.number} has the most free, {format_size(free)}."
         mixed = wanted.path is None and len({unit.gpu.name for unit in units} - {None}) > 1
         message += (
             " CUDA numbers unlike cards otherwise, unless CUDA_DEVICE_ORDER=PCI_BUS_ID." * mixed

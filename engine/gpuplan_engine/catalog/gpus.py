@@ -95,7 +95,7 @@ def find_gpu(name: str) -> Gpu:
     raise InputError(
         "unknown-gpu",
         f"No GPU in the catalogue is called '{name[:60]}'.",
-        f"{nearest}`gpuplan list-gpus` shows them all.",
+        f"{nearest}`gpuplan list-gpus` shows them all, and `local` is this machine's own.",
     )
 
 

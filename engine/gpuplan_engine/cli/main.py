@@ -1,6 +1,7 @@
 """The command group, and the one place where errors become output and exit codes."""
 
 import importlib
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -45,9 +46,11 @@ class _Commands(click.Group):
         import difflib
 
         near = difflib.get_close_matches(cmd_name, COMMANDS, 1)
-        ctx.fail(
-            f"There is no command '{cmd_name}'." + (f" Did you mean {near[0]}?" if near else "")
-        )
+        hint = f" Did you mean {near[0]}?" if near else ""
+        if not near and ("/" in cmd_name or os.path.isfile(cmd_name)):
+            verb = "dry-run or analyze" if cmd_name.lower().endswith(".py") else "estimate"
+            hint = f" Put a command before it, such as {verb}."
+        ctx.fail(f"There is no command '{cmd_name}'.{hint}")
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

@@ -31,8 +31,12 @@ _SUBCOMMANDS = {
         "validate-artifact": "validate",
     },
 }
-# Commands of theirs that would mean something else here.
-INSTEAD = {"multi-gpu": "Use `estimate --training --gpus N`, whose --batch-size is for each GPU."}
+# Words that people try as commands: another tool's, which would mean something else here, or a tab.
+INSTEAD = {
+    "multi-gpu": "Use `estimate --training --gpus N`, whose --batch-size is for each GPU.",
+    "monitor": "`processes` prints who holds the memory, and `--tab monitor` shows it live.",
+    "review": "`analyze PATH` prints the findings, and `--tab review` opens them in the app.",
+}
 
 
 def gpu_name(typed: str) -> str:

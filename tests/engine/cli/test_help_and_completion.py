@@ -86,3 +86,12 @@ def test_bash_completes_with_the_printed_script(capsys):
         text=True,
     )
     assert done.stdout == "kv-cache\n"
+
+
+@pytest.mark.parametrize(
+    ("word", "hint"),
+    [("monitor", "--tab monitor"), ("a/wan.json", "such as estimate"), ("a/b.py", "dry-run")],
+)
+def test_a_tab_or_a_file_in_place_of_a_command_gets_a_hint(word, hint, capsys):
+    assert run([word], "gpuplan") == 2
+    assert hint in capsys.readouterr().out

@@ -59,7 +59,7 @@ def test_a_default_stays_out_of_where_it_would_be_refused_or_would_filter(ask):
 
 
 def test_own_prices_reach_the_list_but_not_the_template(ask):
-    Path("own.csv").write_text(ask("prices", "template")[1]["result"]["csv"])
+    Path("own.csv").write_text("provider,gpu,usd_per_hour\nmine,T4,0.1\n")
     assert ask("settings", "set", "prices", "own.csv")[0] == 0
     named = ask("--no-settings", "prices", "--prices", str(Path("own.csv").absolute()))[1]
     assert named["result"] != ask("--no-settings", "prices")[1]["result"]

@@ -10,7 +10,7 @@ from support import run_json
     ("theirs", "meant"),
     [
         ("predict m -b 8 -g auto -v", "m --batch-size 8 --gpu local --details"),
-        ("predict --max-batch-size m --format=plain", "--sweep=batch m --format text"),
+        ("predict --max-batch-size m --format=plain", "--sweep=batch m --format plain"),
         ("predict m --sweep -s 3,8 --gpu 4090", "m --sweep --input-shape 3,8 --gpu 4090"),
         ("kv-cache m -s 8K --gpu 1", "m --seq-len 8K --gpu local:1"),
         ("estimate f --available-mb 800 --reserve-mb=0", "f --budget 800MiB --reserve 0MiB"),
