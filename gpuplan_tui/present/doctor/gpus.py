@@ -84,7 +84,7 @@ def line(report: DoctorReport, gpu: Device, width: int, look: Look, *, chosen: b
     wide = width >= _WIDE_LINE
     if gpu.state != "ok" and not (wide and gpu.memory_total_bytes):
         return clipped(Text.assemble(name, " ", _state(gpu)), width, look)
-    readings = ((gpu.utilization_percent, "%"), (gpu.temperature_celsius, " C"))
+    readings = ((gpu.utilization_percent, "%"), (gpu.temperature_celsius, _degrees(look)))
     tail = Text("".join(("-" if n is None else f"{n}{unit}").rjust(7) for n, unit in readings))
     if gpu.state != "ok":
         tail = Text(" not answering", f"bold {DOUBTFUL}")
@@ -130,13 +130,18 @@ def _link(report: DoctorReport, gpu: Device) -> Text:
     )
 
 
+def _degrees(look: Look) -> str:
+    return look.sign("°C", "C")
+
+
 def _gauges(report: DoctorReport, gpu: Device, width: int, look: Look) -> list[Text]:
     hot = _has(report, gpu, "thermal-throttle")
     slowed = hot or _has(report, gpu, "power-brake", "hardware-slowdown")
+    hottest = gpu.slowdown_celsius or 100
     gauges: Sequence[tuple[str, str, str, float | None, str]] = (
         ("Busy", "utilization_percent", "%", 100, GOOD),
         ("Power", "power_watts", " W", gpu.power_limit_watts, _VIOLET),
-        ("Heat", "temperature_celsius", " C", gpu.slowdown_celsius or 100, BAD if hot else _GREY),
+        ("Temp", "temperature_celsius", _degrees(look), hottest, BAD if hot else _GREY),
         ("Clock", "clock_mhz", " MHz", gpu.clock_max_mhz, DOUBTFUL if slowed else _GREY),
     )
     half, drawn = (width - 3) // 2, []

@@ -56,7 +56,7 @@ async def test_a_small_window_reaches_everything_in_ascii(opened):
         for words in ("NEEDS A LOOK", "2 warnings", "[thermal-throttle]", "more air", "q Quit"):
             await shows(pilot, words)
         steps = [
-            ("down", "Busy: 98%"),
+            ("down", "Load: 98%"),
             ("right", "PCIe Gen4 x4 of Gen4 x16"),
             ("right", "FP8"),
             ("right", "cuDNN 9.10"),

@@ -95,6 +95,7 @@ async def test_a_file_changed_meanwhile_is_said_and_analysed_again(before):
             await press(pilot, "a" if before else "j")
         await shows(pilot, "12 empty-cache")
         assert "train.py changed on disk" in screen(pilot.app)
+        assert ("That diff was not applied" in screen(pilot.app)) == bool(before)
         assert "approved" not in states() and TRAIN.read_bytes() == edited
 
 

@@ -227,11 +227,13 @@ class Analysing(Tab):
     def on_file_changed(self, message: FileChanged) -> None:
         if self._view is self.board and message.path in self._changed:
             return
+        dropped = self._view is self.run and self.run.turn.stale
         if names := self._listed_as(message.path):
             self._renew(names)
-            if self._view is self.run and self.run.turn.stale:
+            if dropped:
                 self._show(self.board)
         else:
             self.open((message.path,))
         self._news = f"{self.choices.name(message.path)} changed on disk, and was analysed again."
+        self._news += " That diff was not applied." * dropped
         self._status.redraw()

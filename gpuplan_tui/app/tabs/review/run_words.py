@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from gpuplan_engine.core.text import clean
+from gpuplan_engine.core.units import format_duration
 from gpuplan_engine.schema.agent import Check, Measured, RunReport
 from gpuplan_engine.schema.common import Notice
 
@@ -26,6 +27,7 @@ STATE_COLOURS = {
 }
 _ON_THE_REST = ("not-taken", "advice-only")
 _MOST_EDITS = 100
+_SINCE = {"original": "is as it was before", "edited": "has changed since", "missing": "is missing"}
 _DONE, _FAILED, _NOW, _TO_COME = (
     ("✓", "+", GOOD),
     ("✗", "X", BAD),
@@ -80,7 +82,7 @@ def _checks(title: str, checks: Sequence[Check], width: int, look: Look) -> list
         ]
         said = Text.assemble(f"{CHECK_NAMES.get(check.name, check.name)}: ", clean(check.detail))
         if check.seconds is not None:
-            said.append(f" {check.seconds:.1f} s", "dim")
+            said.append(f" {format_duration(check.seconds)}", "dim")
         lines += prose(said, width, Text.assemble((look.sign(fancy, plain), style), " "))
         if check.command:
             lines += prose(Text(clean(check.command), "dim"), width, Text("  $ ", "dim"))
@@ -161,7 +163,7 @@ def standing(turn: Turn, *, tested: bool, timed: bool) -> Text:
             how = "runs the test, then measures" if tested else "then measures"
         return Text(f"Approved. Apply writes the file, {how}.")
     if run.state in ("applied", "awaiting-review") and run.file != "patched":
-        return Text(f"It was applied, and the file is now {run.file}.", DOUBTFUL)
+        return Text(f"It was applied, but the file {_SINCE[run.file]}.", DOUBTFUL)
     if run.state == "prepared":
         return Text("Stored as a run, here and for `gpuplan agent`. Your file is unchanged.")
     if run.state == "rolled-back" and failed(run):
