@@ -7,13 +7,13 @@ import click
 
 from .. import api
 from ..api.commands import clear_calibration
-from ..core.units import parse_size
 from ..schema import estimate as schema
 from ..schema.common import Verbatim
-from ..schema.spelling import parse_model_args, token_count
+from ..schema.spelling import parse_budget, parse_model_args, token_count
 from . import stages
 from .output import Output, format_options
 from .paths import PATH
+from .sections import Sectioned
 
 DEFAULT_LORA_RANK = 16
 _HELP = {
@@ -30,6 +30,49 @@ _FILES = """
 Weight files (safetensors, GGUF or torch) are sized from their headers, and --workflow follows a
 ComfyUI workflow stage by stage. Neither needs torch.
 """
+_EXAMPLES = {
+    "estimate": (
+        "estimate example:gpt2 --training --batch-size 32 --gpu t4 --advice",
+        "estimate example:llama-3.1-8b --qlora --amp bf16 --gpu 4090 --sweep",
+        "estimate example:llama-3.1-8b --training --gpus 8 --gpu a100-80gb",
+        "estimate --workflow wan.json --models-dir ~/ComfyUI --gpu rtx-4080",
+    ),
+    "predict": ("predict example:gpt2 --batch-size 32 --gpu t4 --advice",),
+    "lora": ("lora example:llama-3.1-8b --seq-len 2K --checkpointing --gpu 4090",),
+}
+JOB_SECTIONS = {
+    "The job": "--training --inference --batch-size --seq-len --input-shape --new-tokens --task "
+    "--attention-mask",
+    "Fine-tuning": "--lora-rank --target-modules --qlora --quant --versus-full",
+    "Precision and memory": "--dtype --amp --tf32 --attention --optimizer --checkpointing "
+    "--grad-accum --chunked-loss --offload --expandable-segments",
+}
+TRACE_SECTION = {
+    "How the model is traced": "--method --model-arg --trust-remote-code --python --timeout "
+    "--fresh --no-calibration"
+}
+_SECTIONS = {
+    "The GPU": "--gpu --gpus --strategy",
+    **JOB_SECTIONS,
+    "Making it fit": "--advice --sweep",
+    "Gates": "--budget --ci",
+    "Workflows and weight files": "--workflow --models-dir --extra-model-paths --hub --width "
+    "--height --frames --steps --kv-dtype --reserve --ram",
+    **TRACE_SECTION,
+    "A real run": "--verify --save --clear-calibration",
+}
+# Flags that people bring from training scripts.
+INSTEAD = {
+    "--lora --peft --use-peft": f"For LoRA, write --training --lora-rank {DEFAULT_LORA_RANK}.",
+    "--train --finetune --fine-tune": "Write --training, and --lora-rank N or --qlora to adapt.",
+    "--max-length --max-seq-length --context": "The length of a sample is --seq-len.",
+    "--bf16 --fp16": "--amp is for mixed precision, and --dtype for the weights.",
+    "--4bit --load-in-4bit": "Write --quant nf4, or --qlora to train.",
+}
+_OF_A_PLAN = {
+    "--tokens --samples --epochs": "An estimate is of one step, whose length is --seq-len. "
+    "`gpuplan plan MODEL --training --tokens N` times and prices a whole job."
+}
 
 
 def _one_of(choices: tuple[str, ...]) -> str:
@@ -83,12 +126,19 @@ def options() -> list[click.Parameter]:
         ),
         switch("--checkpointing", "--gradient-checkpointing", help="Recompute activations."),
         number("--grad-accum", help="Micro-batches for each optimizer step."),
-        number("--lora-rank", "--rank", help="Add LoRA adapters of this rank."),
+        number("--lora-rank", "--rank", help="Add LoRA adapters. --training trains them."),
         option(
-            "--target-modules", multiple=True, metavar="A,B", help="Layers to adapt, or all-linear."
+            "--target-modules",
+            multiple=True,
+            metavar="A,B",
+            help="Layers to adapt, or all-linear. Default: PEFT's, such as q_proj,v_proj.",
         ),
         option("--quant", metavar=_one_of(schema.QUANTS), help="Quantise as bitsandbytes does."),
-        switch("--qlora", help=f"Train with --quant nf4 and LoRA (rank {DEFAULT_LORA_RANK})."),
+        switch(
+            "--qlora",
+            help=f"Train with --quant nf4 and LoRA (rank {DEFAULT_LORA_RANK}). All else is fp32 "
+            "unless you add --amp.",
+        ),
         switch("--chunked-loss", help="Fuse the head and the loss, as Liger-Kernel does."),
         option("--offload", metavar=_one_of(schema.OFFLOADS), help="Keep these in CPU memory."),
         switch("--expandable-segments", help="Set the allocator's expandable_segments:True."),
@@ -117,7 +167,7 @@ def options() -> list[click.Parameter]:
             help="A constructor argument, or a config field to override. Repeatable.",
         ),
         switch("--trust-remote-code", help="Run the model's own code from its repository."),
-        option("--budget", metavar="SIZE", help="Exit 1 if the top of the range is over SIZE."),
+        option("--budget", metavar="SIZE", help="Exit 1 if GPU memory may pass SIZE."),
         switch("--ci", help="Exit 1 unless the verdict is `fits`."),
         option(
             "--python", type=PATH, metavar="PATH", help="The Python, or environment, to trace in."
@@ -173,7 +223,7 @@ def request_from(name: str, given: dict[str, Any]) -> api.EstimateRequest:
         "training": not inference and (training or qlora or name != "estimate"),
         "lora_rank": DEFAULT_LORA_RANK if name == "lora" or qlora else None,
         "quant": "nf4" if qlora else None,
-        "budget_bytes": None if budget is None else parse_size(budget),
+        "budget_bytes": None if budget is None else parse_budget(budget),
     }
     given["model_args"] = parse_model_args(given["model_args"])
     settings = implied | {field: value for field, value in given.items() if value is not None}
@@ -198,5 +248,13 @@ def command(name: str) -> click.Command:
         if isinstance(option, click.Option):
             option.hidden |= name != "estimate"
     params = [*options(), *_own_options(), *staged]
-    built = click.Command(name, params=params, callback=callback, help=words)
+    built = Sectioned(
+        name,
+        params=params,
+        callback=callback,
+        help=words,
+        sections=_SECTIONS,
+        examples=_EXAMPLES[name],
+        instead=INSTEAD | _OF_A_PLAN,
+    )
     return format_options(built)

@@ -17,29 +17,49 @@ from . import estimate
 from .output import Output, format_options
 from .paths import PATH
 from .running_code import LOADER_BATCHES, WithScriptArguments, running_code
+from .sections import Sectioned
 
 _HELP = """Find the cheapest and the fastest machine for a job.
 
 MODEL and the job's flags are those of `estimate`. A script in place of MODEL is dry-run with ARGS,
 which runs your code.
-
-\b
-Examples:
-  gpuplan plan example:llama-3.1-8b --qlora --checkpointing --tokens 100M
-  gpuplan plan example:gpt2 --training --steps 50K --launch skypilot > task.yaml
-  gpuplan plan train.py --steps 50K -- --batch-size 64
 """
+_EXAMPLES = (
+    "plan example:llama-3.1-8b --qlora --amp bf16 --seq-len 2K --tokens 50M",
+    "plan example:gpt2 --training --steps 50K --gpus 1 --launch skypilot",
+    "plan train.py --steps 50K -- --batch-size 64",
+)
+_SECTIONS = {
+    "The job's size (one of these; default: 1,000 steps)": "--steps --tokens --samples",
+    "Which machines": "--gpu --gpus --strategy --daily-budget --deadline --min-batch-size "
+    "--provider --region --spot --prices",
+    "Launch files and tables": "--launch --pick --script --export",
+    **estimate.JOB_SECTIONS,
+    "Slower, and more thorough": "--advice --sweep",
+    "Gates": "--budget --ci",
+    **estimate.TRACE_SECTION,
+}
+_INSTEAD = estimate.INSTEAD | {
+    "--epochs --num-train-epochs": "Count all epochs in --tokens or --samples: three of 50M "
+    "tokens are --tokens 150M.",
+    "--max-cost --cost --max-price": "The best value is the least that the job can cost. "
+    "--daily-budget USD limits the price of 24 hours.",
+}
 # Flags of `estimate` that mean something else across machines.
 _ACROSS = {
     "gpu": "Consider only this card.",
-    "gpus": "Use this many GPUs. Default: all that a machine has.",
+    "gpus": "Use this many: 1 for a single-GPU script. Default: all that a machine has.",
     "strategy": "How GPUs share the job. Default: ddp where it fits, else fsdp or layers.",
     "sweep": "Trace for each card's largest batch, or length. Slower, and exact.",
     "advice": "Trace every single change on every machine that needs one.",
-    "budget": "Keep to offers on which the top of the range is within SIZE.",
+    "budget": "Keep to offers on which GPU memory stays within SIZE.",
     "ci": "Exit 1 unless an offer fits.",
     "details": "Print every option, with its id.",
 }
+
+
+class _Plan(WithScriptArguments, Sectioned):
+    pass
 
 
 def _options() -> list[click.Parameter]:
@@ -67,7 +87,11 @@ def _options() -> list[click.Parameter]:
             multiple=True,
         ),
         option("--launch", "|".join(LAUNCHERS), "Print one option for that launcher."),
-        option("--pick", "|".join((*PICKS, "ID")), "The option to launch. Default: best-value."),
+        option(
+            "--pick",
+            "|".join((*PICKS, "ID")),
+            "Default: best-value, the least for the whole job. cheapest is by the hour.",
+        ),
         option("--script", "'FILE ARGS'", "What the launcher runs, such as 'train.py --lr 1e-4'."),
         option("--loader-batches", "N", f"For a script. {LOADER_BATCHES}", type=int),
         click.Option(
@@ -111,5 +135,13 @@ def command(name: str) -> click.Command:
             option.hidden |= option.name == "versus_full"
     params = [model, click.Argument(["script_args"], nargs=-1, metavar="[-- ARGS]")]
     params += [*_options(), *shared]
-    built = WithScriptArguments(name, params=params, callback=click.pass_obj(_run), help=_HELP)
+    built = _Plan(
+        name,
+        params=params,
+        callback=click.pass_obj(_run),
+        help=_HELP,
+        sections=_SECTIONS,
+        examples=_EXAMPLES,
+        instead=_INSTEAD,
+    )
     return format_options(built)

@@ -191,4 +191,7 @@ def _without_ignored(request: EstimateRequest) -> tuple[EstimateRequest, list[No
         )
         for field in ignored
     ]
+    if request.lora_rank and not request.training:
+        message = "The LoRA adapters are not trained: this is inference. Add --training to train."
+        notices.append(Notice(code="adapters-untrained", severity="warning", message=message))
     return msgspec.structs.replace(request, **ignored), notices

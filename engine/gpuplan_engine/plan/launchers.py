@@ -20,6 +20,7 @@ from .handover import at_spot, cards, model_name, place, printable
 PLACEHOLDER = "YOUR_SCRIPT.py"
 START_UP_MINUTES = 15
 CPUS_PER_GPU = 4
+_COMMENT_WIDTH = 74  # as much as the app shows in 80 columns
 _ALLOCATOR = ("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
 _PYTHON = re.compile(r"(.*/)?python[0-9.]*")
 _NOT_PYTHON = re.compile(r"(.*/)?(torchrun|accelerate|deepspeed|srun|uv|bash|sh)|.*\.sh|\w+=.*")
@@ -113,7 +114,7 @@ def _comments(paragraphs: Iterable[str]) -> Iterator[str]:
     for paragraph in paragraphs:
         yield from textwrap.wrap(
             printable(paragraph),
-            100,
+            _COMMENT_WIDTH,
             initial_indent="# ",
             subsequent_indent="#   ",
             break_long_words=False,
@@ -203,7 +204,9 @@ def _figures(report: PlanReport, option: PlanOption) -> Iterator[str]:
 def _settings(option: PlanOption, job: EstimateRequest) -> list[str]:
     strategy = option.strategy or job.strategy
     copies = strategy == "ddp" and not job.training
+    targets = ", ".join(job.target_modules) or "PEFT's default layers"
     settings = (
+        not job.training and "inference without gradients",
         f"batch {job.batch_size:,}" + " on each GPU" * (strategy != "layers"),
         job.seq_len and f"length {job.seq_len:,}",
         job.new_tokens and f"{job.new_tokens:,} new tokens",
@@ -214,7 +217,7 @@ def _settings(option: PlanOption, job: EstimateRequest) -> list[str]:
         job.dtype and f"{job.dtype} weights",
         job.amp and f"{job.amp} autocast",
         job.quant and f"{job.quant} quantization",
-        job.lora_rank and f"LoRA of rank {job.lora_rank}",
+        job.lora_rank and f"LoRA of rank {job.lora_rank} on {targets}",
         job.attention != "sdpa" and f"{job.attention} attention",
         job.training and job.optimizer != "none" and f"optimizer {job.optimizer}",
         job.checkpointing and "gradient checkpointing",

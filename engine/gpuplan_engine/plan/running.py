@@ -12,9 +12,10 @@ from ..core.units import format_size
 from ..estimate import hardware
 from ..estimate.checking import checked as checked_job
 from ..estimate.estimator import Estimator
+from ..estimate.what_if.changes import upcast_to_fp32
 from ..prices import book as prices
 from ..schema.common import Notice
-from ..schema.estimate import Gate
+from ..schema.estimate import EstimateRequest, Gate
 from ..schema.gpus import Target
 from ..schema.plan import PICKS, JobSize, PlannedScript, PlanOption, PlanReport, PlanRequest
 from ..schema.trace import Trace
@@ -52,7 +53,7 @@ def run(request: PlanRequest, estimator: Estimator, memory: Memory) -> PlanRepor
     target = card.target if card else None
     request = replace(request, job=replace(job, gpu=card.given_as if card else None))
     machines, more = machines_for(request, card, book, left_out)
-    notices += [*book.notices, *more]
+    notices += [*_of_the_job(job), *book.notices, *more]
     if job.versus_full:
         message = "--versus-full is ignored: plan the job without --lora-rank to compare."
         notices.append(Notice(code="setting-ignored", severity="warning", message=message))
@@ -67,6 +68,20 @@ def run(request: PlanRequest, estimator: Estimator, memory: Memory) -> PlanRepor
     notices += hardware.notices(replace(job, dtype=job.dtype or trace.dtype), None)
     notices += [notice for notice in trace.notices if notice.code not in OF_THE_CARD]
     return _ranked(request, surveyed, notices, estimator, skipped=survey.changer.skipped)
+
+
+def _of_the_job(job: EstimateRequest) -> list[Notice]:
+    """Defaults that change the bill severalfold, and that are easily taken by mistake."""
+    if upcast_to_fp32(job):
+        message = (
+            "Without autocast, all that is not quantised runs in fp32, so the job is priced as "
+            "larger and slower. If your trainer sets bf16 or fp16, add --amp."
+        )
+        return [Notice(code="no-autocast", severity="warning", message=message)]
+    if not (job.training or job.new_tokens or job.lora_rank):
+        message = "Only forward passes are priced. To train or fine-tune, add --training."
+        return [Notice(code="forward-only", severity="note", message=message)]
+    return []
 
 
 def _of_script(request: PlanRequest, estimator: Estimator) -> PlanReport:

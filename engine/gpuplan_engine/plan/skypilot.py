@@ -234,7 +234,8 @@ def _on_vast(found: Resources, option: PlanOption, *, keep_region: bool) -> None
     if option.gpu.endswith("GB") or option.gpu == "RTX 3060":
         found.warnings.append(
             f"Vast lists every memory size of the {option.gpu} under one name, and SkyPilot cannot "
-            f"ask for one. Check with nvidia-smi that you got {format_size(option.usable_bytes)}."
+            f"ask for one. Check with nvidia-smi that you got at least "
+            f"{format_size(option.usable_bytes)}."
         )
     if found.location and not keep_region:
         found.location = ()

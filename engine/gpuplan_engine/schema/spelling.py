@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..core.errors import InputError
+from ..core.units import parse_size
 from .estimate import EstimateRequest
 from .plan import PlanRequest
 
@@ -98,6 +99,18 @@ def command_line(request: EstimateRequest | PlanRequest) -> str:
     model = str(job.model)
     words = [*words, "--", model] if model.startswith("-") else [model, *words]
     return shlex.join(["gpuplan", command, *words])
+
+
+def parse_budget(typed: str) -> int:
+    """Bytes. A sum of money is the usual slip."""
+    try:
+        return parse_size(typed)
+    except InputError as error:
+        error.hint += (
+            " This budget is GPU memory, not money: a plan finds the least cost, and can limit "
+            "the price of a day (--daily-budget)."
+        )
+        raise
 
 
 def token_count(typed: str) -> int:

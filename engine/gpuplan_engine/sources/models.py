@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError
+from ..core.errors import GpuplanError, InputError
 from ..core.paths import typed_path
 from ..core.reading import refuse_wide_script
 from ..core.text import decode
@@ -50,8 +50,22 @@ def locate(model: object, hub_cache: Path | None) -> Source:
         raise InputError(
             "model-not-found", f"There is no file or folder {model}.", f"Name {_FORMS}."
         )
-    config = read_config(hub.fetch_config(hub_id, hub_cache), f"The config of {hub_id}")
-    return _from_config(config, hub_id)
+    try:
+        fetched = hub.fetch_config(hub_id, hub_cache)
+    except GpuplanError as error:
+        if "/" not in hub_id and (near := _known_as(hub_id)):
+            error.hint = f"Did you mean {' or '.join(near[:3])}? {error.hint}"
+        raise
+    return _from_config(read_config(fetched, f"The config of {hub_id}"), hub_id)
+
+
+def _known_as(name: str) -> list[str]:
+    """Most hub ids need their owner, which people leave out."""
+
+    def squeezed(text: str) -> str:
+        return re.sub(r"[\W_]", "", text.lower())
+
+    return [known for known in (*EXAMPLES, *POPULAR) if squeezed(name) in squeezed(known)]
 
 
 def _local(path: Path, typed: str) -> Source:

@@ -343,7 +343,8 @@ def test_bad_script(script):
 
 
 def test_shell_syntax_in_a_script_is_warned_of():
-    assert "passes $HOME/data on" in launcher("torchrun", plan(), offer(), "a.py $HOME/data")
+    text = launcher("torchrun", plan(), offer(), "a.py $HOME/data")
+    assert "passes $HOME/data on" in text.replace("\n#  ", "")
 
 
 @pytest.mark.parametrize(

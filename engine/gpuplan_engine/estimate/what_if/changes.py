@@ -38,6 +38,12 @@ class Facts:
         return "bf16" if self.has_bf16 else "fp16"
 
     @property
+    def in_fp32(self) -> bool:
+        return upcast_to_fp32(self.request) or (
+            self.request.dtype == "fp32" and not self.request.amp
+        )
+
+    @property
     def under_zero(self) -> bool:
         return self.request.strategy in ZERO
 
@@ -53,6 +59,12 @@ class Facts:
             "dtype": "fp32" if request.dtype == "fp32" else "fp16",
             "amp": request.amp and "fp16",
         }
+
+
+def upcast_to_fp32(request: EstimateRequest) -> bool:
+    """PEFT prepares a quantised model in fp32, whatever its dtype, and no autocast undoes that."""
+    unsharded = request.strategy in (None, "ddp")
+    return bool(request.training and request.quant and unsharded and not request.amp)
 
 
 def smaller_batch(request: EstimateRequest, batch: int) -> Change:
@@ -99,7 +111,7 @@ def _without_cost(facts: Facts) -> Iterator[Change]:
     if request.attention == "eager":
         yield _attention("sdpa", "Fused attention (SDPA)", 'attn_implementation="sdpa"')
     # Where flash cannot run, SDPA may fall back to the quadratic path in turn.
-    no_flash = not facts.has_bf16 or (request.dtype == "fp32" and not request.amp)
+    no_flash = not facts.has_bf16 or facts.in_fp32
     if facts.quadratic_attention or (request.attention == "eager" and no_flash):
         yield _efficient_attention(facts)
     elif request.attention in ("sdpa", "efficient") and facts.is_transformers and not no_flash:
@@ -176,7 +188,7 @@ def _for_training(facts: Facts) -> Iterator[Change]:
             code=f"loss = LigerFusedLinearCrossEntropyLoss({softcap})(model.lm_head.weight, "
             "hidden[:, :-1].flatten(0, 1), labels[:, 1:].flatten())",
         )
-    if request.dtype == "fp32" and not request.amp:
+    if facts.in_fp32:
         scaler = "" if facts.has_bf16 else " Needs a GradScaler."
         code = f'with torch.autocast("cuda", {half}): loss = ...'
         if request.strategy == "fsdp":
