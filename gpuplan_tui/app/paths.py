@@ -65,13 +65,21 @@ def named(text: str) -> tuple[str, ...]:
     return existing(text) or tuple(_path(word) for word in words if word)
 
 
+def whole(path: str) -> str:
+    """Absolute, unless the working folder has been deleted."""
+    try:
+        return os.path.abspath(path)
+    except OSError:
+        return path
+
+
 def brief(path: str) -> str:
     """From the working folder or the home folder, if it is inside one."""
-    whole = os.path.abspath(path)
-    for root, sign in ((os.path.abspath(""), ""), (os.path.expanduser("~"), "~" + os.sep)):
-        if whole.startswith(root + os.sep):
-            return sign + whole[len(root) + 1 :]
-    return whole
+    full = whole(path)
+    for root, sign in ((whole(""), ""), (os.path.expanduser("~"), "~" + os.sep)):
+        if root and full.startswith(root + os.sep):
+            return sign + full[len(root) + 1 :]
+    return full
 
 
 def listed(found: Sequence[str]) -> str:

@@ -1,7 +1,6 @@
 """What the tabs have in common: the job, the GPU and one warm worker. Changes are remembered."""
 
 import os
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -9,19 +8,19 @@ from msgspec.structs import replace
 from textual.dom import DOMNode
 
 from gpuplan_engine.api import EstimateRequest, Session
+from gpuplan_engine.cards import naming
 from gpuplan_engine.core.text import clean
 from gpuplan_engine.estimate.opening import REQUEST
 from gpuplan_engine.schema.app_state import ChosenDevice
 from gpuplan_engine.schema.settings import Settings
 
+from . import paths
 from .memory.keeper import Keeper
 
 if TYPE_CHECKING:
     from gpuplan_engine.schema.dry_run import DryRunRequest
 
     from .tabs.estimate.subject import Job
-
-_LOCAL = re.compile(r"local(?::([0-9]{1,4})(?:[.:][0-9]+)?)?(:(?:free|total))?", re.IGNORECASE)
 
 
 class _Device(Protocol):
@@ -85,7 +84,7 @@ class Shared:
         self.held = not (job.kind == "model" and job.names[0].startswith("example:"))
         if self.script:
             self.remember(self.script)
-            if job.folder and job.folder != os.path.abspath(""):
+            if job.folder and job.folder != paths.whole(""):
                 words = f"The script's arguments were set in {job.folder}. Now it would run here."
                 node.app.notify(clean(words), severity="warning", markup=False, timeout=20)
 
@@ -100,21 +99,21 @@ class Shared:
 
             self.keeper.keep(job=jobs.stored(request))
             if (folders := getattr(request, "models_dirs", None)) is not None:
-                whole = tuple(map(os.path.abspath, folders))
+                whole = tuple(map(paths.whole, folders))
                 if whole != self.models_dirs:
                     self.keeper.keep(models_dirs=whole)
 
     @property
     def local(self) -> bool:
         """Whether the target is one of this machine's GPUs."""
-        return bool(_LOCAL.fullmatch(self.gpu or ""))
+        return naming.is_local(naming.parts(self.gpu or "").source)
 
     def _local_device(self) -> ChosenDevice | None:
-        found = None if self.demo else _LOCAL.fullmatch(self.gpu or "")
-        return ChosenDevice(index=int(found[1])) if found and found[1] else None
+        index = naming.parts(self.gpu or "").index if self.local and not self.demo else None
+        return None if index is None else ChosenDevice(index=index)
 
     def set_gpu(self, name: str | None) -> None:
-        """`local:1` also chooses that GPU in the first three tabs."""
+        """`local:1` also chooses that GPU in the first three tabs. A wrong name is not kept."""
         if name == self.gpu:
             return
         from .memory import jobs
@@ -126,15 +125,16 @@ class Shared:
         named = self._local_device()
         if named and (self.device is None or self.device.index != named.index):
             self.device = named
-        self.keeper.keep(gpu=jobs.whole_gpu(name or ""), device=self.device)
+        if not name or naming.is_known(name):
+            self.keeper.keep(gpu=jobs.whole_gpu(name or ""), device=self.device)
 
     def set_device(self, gpu: _Device | None) -> None:
         """A target that is on this machine moves with the choice."""
         self.device = ChosenDevice(index=gpu.index, uuid=gpu.uuid) if gpu else None
         self.keeper.keep(device=self.device)
-        target = None if self.demo else _LOCAL.fullmatch(self.gpu or "")
-        if gpu and target and target[1] != str(gpu.index):
-            self.set_gpu(f"local:{gpu.index}{target[2] or ''}")
+        target = naming.parts(self.gpu or "")
+        if gpu and self.local and not self.demo and target.index != gpu.index:
+            self.set_gpu(f"local:{gpu.index}" + f":{target.memory}" * bool(target.memory))
 
     def chosen(self, gpus: Sequence[Device]) -> Device | None:
         """The chosen GPU, if this machine still has it."""
@@ -156,10 +156,15 @@ class Shared:
         return self.settings.models_dirs if kept is None else kept
 
     def last_run(self, script: str) -> "DryRunRequest | None":
-        return self._last_runs.get(os.path.realpath(script))
+        return self._last_runs.get(_real(script))
 
     def remember(self, request: "DryRunRequest") -> None:
-        self._last_runs[os.path.realpath(os.path.expanduser(request.script))] = request
+        self._last_runs[_real(os.path.expanduser(request.script))] = request
+
+
+def _real(path: str) -> str:
+    whole = paths.whole(path)
+    return os.path.realpath(whole) if os.path.isabs(whole) else whole
 
 
 def shared_of(node: DOMNode) -> Shared:

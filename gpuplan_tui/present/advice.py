@@ -25,7 +25,7 @@ def row(option: Option, report: EstimateReport, width: int, look: Look) -> Text:
     """Bars share one scale: the job as asked. A long title takes lines of its own."""
     limit = limit_of(report)
     sign, colour = mark(option, look) if limit else (" ", NEUTRAL)
-    name = min(28, width - 25)
+    name = max(min(28, width - 25), min(width // 3, 48))
     total = format_size(option.total_bytes).rjust(10) * (width >= 70)
     cells = width - name - len(total) - _SAVING - 3
     title = Text.assemble((f"{sign} ", colour), option.title)
@@ -43,6 +43,14 @@ def row(option: Option, report: EstimateReport, width: int, look: Look) -> Text:
             "bold" if option.saving_bytes >= MIB else "dim",
         ),
     )
+
+
+def saves(option: Option) -> bool:
+    return max(option.saving_bytes, option.tensor_saving_bytes) >= MIB
+
+
+def heading(option: Option) -> Text:
+    return Text.assemble((option.title, "bold"), (f"  {option.flags}", "dim"))
 
 
 def details(option: Option, without: Collection[str] = ()) -> Text:
@@ -98,8 +106,6 @@ def whole(advice: Advice, report: EstimateReport, width: int, look: Look) -> Gro
     parts += [_indented(Text(f"{o.title}: {o.reason}", "dim")) for o in advice.unavailable]
     explained = {change for option in advice.combinations for change in option.changes}
     for option in advice.options:
-        saves = max(option.saving_bytes, option.tensor_saving_bytes) >= MIB
-        if saves and option.changes[0] not in explained:
-            title = Text.assemble((option.title, "bold"), (f"  {option.flags}", "dim"))
-            parts += [Text(), title, _indented(details(option))]
+        if saves(option) and option.changes[0] not in explained:
+            parts += [Text(), heading(option), _indented(details(option))]
     return Group(*parts)

@@ -1,5 +1,7 @@
 """A sweep as bars against the limit, and the batch-by-length map."""
 
+from itertools import product
+
 from rich.text import Text
 
 from gpuplan_engine.core.units import GIB, format_size
@@ -72,18 +74,21 @@ def _cell(fit_map: FitMap, key: tuple[int, int], wide: bool, look: Look) -> tupl
     return sign + figure, f"#ffffff on {colour}" if look.colour else ""
 
 
-def grid(fit_map: FitMap, cursor: tuple[int, int], width: int, look: Look) -> Text:
-    """Batches down, lengths across. `cursor` is a (batch, length)."""
-    cell_width = max(5, min((width - _LABEL) // len(fit_map.lengths), 11))
+def grid(
+    fit_map: FitMap, cursor: tuple[int, int], width: int, look: Look, *, rows: int = 1
+) -> Text:
+    """Batches down, lengths across. `cursor` is a (batch, length), and a cell is `rows` high."""
+    cell_width = max(5, min((width - _LABEL) // len(fit_map.lengths), 11 if rows == 1 else 20))
     titles = ((_short(n) if n else "GiB").center(cell_width) for n in fit_map.lengths)
     lines = [Text("batch".ljust(_LABEL) + "".join(titles), "dim")]
-    for batch in fit_map.batches:
-        line = Text.assemble((f"{_short(batch)} ".rjust(_LABEL), "dim"))
+    for batch, row in product(fit_map.batches, range(rows)):
+        written = row == (rows - 1) // 2
+        line = Text.assemble(((f"{_short(batch)} " * written).rjust(_LABEL), "dim"))
         for length in fit_map.lengths:
             words, style = _cell(fit_map, (batch, length), cell_width > 6, look)
             if (batch, length) == cursor:
                 style = f"{style} bold reverse"
-            line.append(words.center(cell_width - 1), style).append(" ")
+            line.append((words * written).center(cell_width - 1), style).append(" ")
         lines.append(line)
     return Text("\n").join(lines)
 

@@ -52,6 +52,26 @@ def is_local(name: str) -> bool:
     return name.strip().lower() == LOCAL
 
 
+def parts(name: str) -> Wanted:
+    """As it is written: nothing is looked up, so there is no `path` yet."""
+    found = _PARTS.fullmatch(name[:_LONGEST])
+    assert found
+    source, index, instance, memory = found.groups()
+    numbers = (None if part is None else int(part) for part in (index, instance))
+    return Wanted(source, None, next(numbers), next(numbers), memory and memory.lower())
+
+
+def is_known(name: str) -> bool:
+    """Whether it names this machine, a card or a GPU of the catalogue. No driver is asked."""
+    typed = typed_path(name).strip()
+    if is_local(source := parts(typed).source) or located(source):
+        return True
+    try:
+        return bool(find_gpu(typed))
+    except InputError:
+        return False
+
+
 def located(name: str) -> Path | None:
     """A saved card of that name, else a file at that path."""
     if NAME.fullmatch(name) and os.path.isfile(saved_path(name)):
@@ -75,10 +95,8 @@ def find_target(name: str, count: int = 1) -> Gpu:
     Raises `InputError`, or `MissingError` if this machine's GPU is absent or does not answer.
     """
     typed = typed_path(name).strip()
-    parts = _PARTS.fullmatch(typed[:_LONGEST])
-    assert parts
-    source, index, instance, memory = parts.groups()
-    path = None
+    wanted = parts(typed)
+    source, path = wanted.source, None
     if not is_local(source):
         path = located(source)
         # A stray file called t4 must not stand in for the T4.
@@ -90,10 +108,7 @@ def find_target(name: str, count: int = 1) -> Gpu:
                     raise _unknown(source, unknown) from None
     from .targets import target
 
-    numbers = (None if part is None else int(part) for part in (index, instance))
-    return target(
-        Wanted(source, path, next(numbers), next(numbers), memory and memory.lower()), count
-    )
+    return target(msgspec.structs.replace(wanted, path=path), count)
 
 
 def _unknown(source: str, error: InputError) -> InputError:

@@ -8,19 +8,22 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rich.console import Console
+from rich.text import Text
 from textual.app import App
+from textual.widgets import Input
 
-from gpuplan_engine.core.errors import InputError
+from gpuplan_engine.core.errors import GpuplanError, InputError
 from gpuplan_engine.core.files import write_new
 from gpuplan_engine.core.paths import typed_path
 from gpuplan_engine.core.text import clean
 from gpuplan_engine.schema.envelopes import UNKNOWN_OF_STAGES, answer_line
 from gpuplan_engine.schema.stages import StagesReport
 
-from ...present.look import Look
+from ...present.look import BAD, Look
 from ...present.terminal import WIDEST, _drawer
 from .. import paths
 from ..screens.prompt import Prompt
+from ..widgets.background import Background
 from . import quoting
 from .handout import Handout
 
@@ -57,17 +60,49 @@ def _free(name: str) -> str:
     return next(name for name in names if not os.path.lexists(name))
 
 
+class _Saving(Prompt):
+    """Writes off the app's thread, as a slow disk must not freeze the app."""
+
+    def __init__(self, title: str, words: str, name: str, write: Callable[[str], Path]) -> None:
+        super().__init__(title, words, name, self._start)
+        self._write = write
+
+    def on_input_submitted(self, message: Input.Submitted) -> None:
+        message.stop().prevent_default()
+        self._start(message.value.strip().strip("\"'"))
+
+    def _start(self, typed: str) -> None:
+        app = self.app
+
+        def done(outcome: Path | GpuplanError) -> None:
+            """Esc may have closed the dialog meanwhile."""
+            failed, is_open = isinstance(outcome, GpuplanError), app.screen is self
+            self._field.disabled = False
+            if failed and is_open:
+                self._problem.update(Text(str(outcome), BAD))
+                self._field.focus()
+            elif failed:
+                app.notify(clean(f"Not saved: {outcome}"), severity="error", markup=False)
+            else:
+                app.notify(clean(f"Saved {outcome}"), markup=False)
+                if is_open:
+                    self.dismiss()
+
+        self._field.disabled = True
+        self._problem.update("Saving")
+        Background(app.screen_stack[0]).start(lambda _: self._write(typed), done)
+
+
 def ask(app: App[None], title: str, words: str, name: str, text: Callable[[Path], str]) -> None:
     """`text` gives the content for the path that was typed. `name` is offered, made unused."""
 
-    def write(typed: str) -> None:
+    def write(typed: str) -> Path:
         path = Path(typed_path(typed, new=True) if typed else offered)
-        saved = write_new(path, text(path).encode(errors="backslashreplace"))
-        app.notify(clean(f"Saved {saved}"), markup=False)
+        return write_new(path, text(path).encode(errors="backslashreplace"))
 
     offered, folder = _free(name), clean(paths.brief(os.curdir))
     words = f"{words}\n\nThe folder is {folder}. {_NEVER_OVER}"
-    app.push_screen(Prompt(title, words, offered, write))
+    app.push_screen(_Saving(title, words, offered, write))
 
 
 def save_report(app: App[None], handouts: Sequence[Handout], *, unicode: bool) -> None:

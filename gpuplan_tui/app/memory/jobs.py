@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from gpuplan_engine.api import EstimateRequest
+from gpuplan_engine.cards import naming
 from gpuplan_engine.schema.app_state import StoredJob
 
 from .. import paths
@@ -23,11 +24,10 @@ _KINDS = {
         tuple(f.name for f in FIELDS if f.name not in ("model", "gpu", "trust_remote_code")),
     ),
     "script": ("script", ("args", "steps", "loader_batches", "timeout_seconds")),
-    "workflow": ("workflow", _SIZES),
+    "workflow": ("workflow", (*_SIZES, "ram_bytes")),
     "files": ("files", (*_SIZES, "seq_len", "kv_dtype")),
 }
 _IN_A_FILE = re.compile(r"(.+\.py)(:[\w.]+)", re.IGNORECASE)
-_ON_A_CARD = re.compile(r"(.*?[./\\].*?)((?::[0-9.]+)?(?::(?:free|total))?)", re.IGNORECASE)
 
 
 def _parts(name: str) -> tuple[str, str]:
@@ -40,12 +40,12 @@ def whole(name: str) -> str:
     file, rest = _parts(name)
     path = os.path.expanduser(file)
     there = os.path.exists(path) and not name.startswith("example:")
-    return os.path.abspath(path) + rest if there else name
+    return paths.whole(path) + rest if there else name
 
 
 def whole_gpu(name: str) -> str:
-    found = _ON_A_CARD.fullmatch(name)
-    return whole(found[1]) + found[2] if found else name
+    source = naming.parts(name).source
+    return whole(source) + name[len(source) :] if re.search(r"[./\\]", source) else name
 
 
 def near(name: str) -> str:
@@ -73,7 +73,7 @@ def stored(request: "Job") -> StoredJob:
     blank: Any = {_KINDS[kind][0]: ""}
     usual = settings_of(type(request)(**blank))
     settings = {name: value for name, value in settings_of(request).items() if value != usual[name]}
-    fields = {"kind": kind, "names": [*map(whole, names)], "folder": os.path.abspath("")}
+    fields = {"kind": kind, "names": [*map(whole, names)], "folder": paths.whole("")}
     return msgspec.convert(fields | {"settings": settings}, StoredJob)
 
 

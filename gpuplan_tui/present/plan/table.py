@@ -62,6 +62,8 @@ def _columns(options: Sequence[PlanOption], look: Look) -> Iterator[_Column]:
         return "-" if o.memory_share is None else f"{o.memory_share:.0%}"
 
     def batch(o: PlanOption) -> str:
+        if o.max_batch_size == 0 and o.verdict == "tight":
+            return "tight"
         about = "~" * (o.max_batch_method == "scaled" and (o.max_batch_size or 0) > 1)
         return "-" if o.max_batch_size is None else f"{about}{o.max_batch_size:,}"
 

@@ -16,7 +16,7 @@ from ..outcomes import NEUTRAL
 # Each pick's name, its sign with and without Unicode, and its colour.
 PICKS = {
     "best_value": ("Best value", "★", "*", GOOD),
-    "cheapest": ("Cheapest", "$", "$", NEUTRAL),
+    "cheapest": ("Cheapest/h", "$", "$", NEUTRAL),
     "fastest": ("Fastest", "»", ">", "#9b7be0"),
 }
 
@@ -56,13 +56,16 @@ def job_line(report: PlanReport) -> Text:
     job, size = report.request.job, report.size
     mode = "training" if job.training else "generation" if job.new_tokens else "inference"
     mode = ("QLoRA" if job.quant else "LoRA") if job.training and job.lora_rank else mode
+    length = f" x {job.seq_len:,}" if job.seq_len else ""
     amount = f"{format_count(size.samples)} samples"
     amount = f"{format_count(size.tokens)} tokens" if size.tokens else amount
     if not (report.request.tokens or report.request.samples):
         amount = f"{_steps(report.request.steps or DEFAULT_STEPS)}, {amount}"
     return Text.assemble(
         (f"{report.architecture}, {format_count(report.parameters)}", "bold"),
-        f"; {mode}; batch {job.batch_size:,}{f' on {job.gpus:,} GPUs' * (job.gpus > 1)}; ",
+        "; ",
+        (mode, "bold"),
+        f"; batch {job.batch_size:,}{length}{f' on {job.gpus:,} GPUs' * (job.gpus > 1)}; ",
         (amount, "bold"),
         "; at spot" * report.request.spot,
     )

@@ -147,6 +147,31 @@ async def test_a_state_of_no_use_is_said(stored, words):
         assert "\x1b" not in screen(pilot.app)
 
 
+def test_a_refused_gpu_is_not_kept_and_local_is_read_as_the_engine_reads_it():
+    shared = Shared()
+    for name in ("L4", "zz9"):
+        shared.set_gpu(name)
+    assert (shared.gpu, shared.keeper.state.gpu) == ("zz9", "L4")
+    shared.set_gpu("local : 1")
+    assert shared.local and shared.keeper.state.device.index == 1
+
+
+def test_a_job_is_kept_once_the_working_folder_has_gone(monkeypatch):
+    def gone():
+        raise FileNotFoundError
+
+    shared = Shared()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "getcwd", gone)
+        shared.set_job(replace(shared.job, batch_size=3))
+        assert jobs.near(__file__).endswith("test_carrying.py") and not shared.last_run("a.py")
+    assert shared.keeper.state.job.settings["batch_size"] == 3
+
+
+def test_a_length_is_typed_as_for_the_command():
+    assert as_value(next(field for field in FIELDS if field.name == "seq_len"), "2K", None) == 2048
+
+
 def test_a_flag_wins_then_the_settings_tab_then_the_last_tab():
     app_state.update({"tab": "plan", "gpu": ""})
     settings = Settings(tab="review", gpu="L4")

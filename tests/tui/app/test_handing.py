@@ -50,7 +50,7 @@ def both(monkeypatch):
         await until(pilot, lambda: app.screen.query("#answer"))
         app.screen.query_one("#answer").value = str(name)
         await pilot.press("enter")
-        await until(pilot, name.exists)
+        await until(pilot, lambda: len(app.screen_stack) == 1)
         saved = [json.loads(line) for line in name.read_text().splitlines()]
         text = saving.as_text(app._handouts())
         heading, _, body = text.partition("\n\n")
@@ -172,6 +172,7 @@ async def test_text_is_saved_under_its_command_and_never_over_a_file():
         await shows(pilot, "exists")
         pilot.app.screen.query_one("#answer").value = ""
         await pilot.press("enter")
+        await until(pilot, lambda: len(pilot.app.screen_stack) == 1)
         text = Path("estimate-2.txt").read_text("utf-8")
         assert text.startswith(f"$ {pilot.app.clipboard}\n") and "FITS" in text
         assert "\x1b" not in text and Path("estimate.txt").read_text() == "mine"

@@ -95,6 +95,6 @@ async def test_an_entry_and_a_comparison_are_copied_and_saved():
         await shows(pilot, "IMPROVED")
         await pilot.press("Y", "W", "enter")
         assert pilot.app.clipboard == "gpuplan history compare 1 2"
-        await until(pilot, Path("history.txt").exists)
+        await until(pilot, lambda: not pilot.app.screen.query("#answer"))
     saved = Path("history.txt").read_text("utf-8")
     assert saved.startswith("$ gpuplan history compare 1 2") and "IMPROVED" in saved

@@ -68,6 +68,21 @@ async def test_size_and_filters_plan_again_and_a_bad_one_is_named():
         await shows(pilot, "NO OFFER FITS")
 
 
+async def test_a_bare_large_size_is_asked_about_and_a_key_keeps_to_one_gpu():
+    async with opened().run_test(size=SIZE) as pilot:
+        tab = await planned(pilot)
+        await pilot.press("e", *"50M", "enter")
+        await shows(pilot, "say what 50M counts")
+        await fill(pilot, **{"plan-size": "50M tokens"})
+        await shows(pilot, "Cheapest/h")
+        assert max(row.gpus for row in tab.board.rows) > 1
+        await pilot.press("escape", "G")
+        await shows(pilot, "One GPU; G uses all")
+        assert {row.gpus for row in tab.board.rows} == {1}
+        await pilot.press("Y")
+        assert pilot.app.clipboard.endswith("--gpus 1")
+
+
 async def test_hand_over_copies_and_saves_but_never_overwrites():
     async with opened().run_test(size=SIZE) as pilot:
         tab = await planned(pilot)
@@ -79,6 +94,7 @@ async def test_hand_over_copies_and_saves_but_never_overwrites():
         await pilot.press(*"plan.csv", "enter")
         await shows(pilot, "exists")
         await pilot.press("ctrl+u", *"new.csv", "enter")
+        await until(pilot, lambda: len(pilot.app.screen_stack) == 2)
         assert Path("plan.csv").read_text() == "mine"
         assert len(Path("new.csv").read_text().splitlines()) == 1 + len(tab.board.rows)
         await pilot.press("escape", "enter")

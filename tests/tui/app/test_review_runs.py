@@ -320,6 +320,7 @@ async def test_a_diff_that_is_not_stored_is_copied_and_saved():
         await shows(pilot, "Save the report")
         await send(pilot, "ctrl+e", "ctrl+u")
         await type_in(pilot, "diff.json")
+        await until(pilot, lambda: len(pilot.app.screen_stack) == 1)
         words, diff = shlex.split(pilot.app.clipboard)[1:], tab(pilot).run.turn.diff
     again = json.loads(subprocess.check_output([sys.executable, "-m", "gpuplan_engine", *words]))
     saved = json.loads(Path("diff.json").read_text())

@@ -89,6 +89,17 @@ async def test_a_cell_of_the_map_goes_into_the_form():
         await answered(pilot, batch_size=16, seq_len=1024)
 
 
+async def test_a_tall_window_tells_of_other_changes_and_has_a_taller_map():
+    async with Shell().run_test(size=(200, 60)) as pilot:
+        await choose(pilot, batch_size=2, seq_len=64)
+        await pilot.press("f")
+        await shows(pilot, "bitsandbytes.optim.AdamW8bit")  # which the cursor is not on
+        await pilot.press("m")
+        await shows(pilot, "2 x 64:")
+        starts = [line[44:].split()[:1] for line in screen(pilot.app).splitlines()[1:]]
+        assert starts.index(["8"]) - starts.index(["4"]) == 3
+
+
 async def test_a_view_gives_way_to_a_bad_setting_and_comes_back():
     async with Shell().run_test(size=SIZE) as pilot:
         await pilot.press("v")

@@ -93,7 +93,8 @@ class AdviceView(SearchView[EstimateReport]):
             lines += row
         for other in advice.unavailable:
             lines += Text(f"  {other.title}: {other.reason}", "dim").wrap(console, width)
-        below = self._details(width, max(6, height - len(top) - len(lines)))
+        below = self._details(width, max(6, spare := height - len(top) - len(lines)))
+        below += self._others(width, spare - len(below))
         room = max(height - len(top) - max(len(below), 6), 1)
         first = max(0, min(last + 2 - room, len(lines) - room))
         shown = lines[first : first + room]
@@ -110,8 +111,22 @@ class AdviceView(SearchView[EstimateReport]):
         )
         lines = [Text(rule.center(width, look.sign("─", "-")), "dim")]
         lines += words.details(option).wrap(self.app.console, width)
-        if len(lines) > height:
+        flags = Text(option.flags, "dim").wrap(self.app.console, width)
+        if len(lines) + len(flags) <= height:
+            lines[1:1] = flags
+        elif len(lines) > height:
             lines[height - 1 :] = [Text("Space shows the rest", "dim")]
+        return lines
+
+    def _others(self, width: int, height: int) -> list[Text]:
+        """A tall window also tells of the other changes, those that save most first."""
+        chosen, lines = self._option(), list[Text]()
+        singles = [option for (combined, _), option in self._rows().items() if not combined]
+        for option in sorted(singles, key=lambda option: -option.saving_bytes):
+            if chosen and words.saves(option) and option.changes[0] not in chosen.changes:
+                told = Text("\n").join([Text(), words.heading(option), words.details(option)])
+                more = told.wrap(self.app.console, width)
+                lines += more if len(lines) + len(more) <= height else ()
         return lines
 
     def action_move(self, by: int) -> None:

@@ -22,6 +22,8 @@ from ...handing.handout import Handout
 from ...widgets.drawing import look_of
 from .search_view import SearchView
 
+_TALL_ROWS = 50  # from here, tall cells still leave room for the sweep's bars
+
 
 @dataclass(frozen=True)
 class Mapped:
@@ -70,18 +72,22 @@ class MapView(SearchView[Mapped]):
         across = " and length" * bool(report.request.seq_len)
         formula = ", by formula" * (report.method == "formula")
         signs = look.sign("✓ fits  ▲ tight  ✗ does not", "+ fits  ~ tight  x does not")
+        rows = 3 if height >= _TALL_ROWS else 1
         parts = [
             sweeps.headline(report.sweep, report) if report.sweep else Text("Mapping", "dim"),
             Text(f"GiB on {limit_name(report)}, by batch{across}{formula}", "dim", no_wrap=True),
             Text(),
-            sweeps.grid(state.grid, cursor, width, look),
+            sweeps.grid(state.grid, cursor, width, look, rows=rows),
             Text(),
             sweeps.cell_words(state.grid, cursor),
             Text(signs, "dim"),
         ]
         gaps = [n.message for n in report.notices if n.code in ("sweep-gaps", "sweep-stopped")]
         parts += map(Text, gaps)
-        if report.sweep and height >= len(state.grid.batches) + len(report.sweep.points) + 10:
+        if (
+            report.sweep
+            and height >= rows * len(state.grid.batches) + len(report.sweep.points) + 10
+        ):
             parts += [Text(), sweeps.bars(report.sweep, report, width, look)]
         return Group(*parts)
 

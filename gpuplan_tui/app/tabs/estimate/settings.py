@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from gpuplan_engine.api import InputError
 from gpuplan_engine.core.units import format_size, parse_size
 from gpuplan_engine.schema import estimate as schema
-from gpuplan_engine.schema.spelling import parse_model_args
+from gpuplan_engine.schema.spelling import parse_budget, parse_model_args, token_count
 
 _SWITCH = ("off", "on")
 _UNSET = ("auto", "off")
 _NUMBERS = ("batch_size", "seq_len", "new_tokens", "grad_accum", "lora_rank", "gpus")
+_LENGTHS = ("seq_len", "new_tokens")
 _NEXT_ARGUMENT = re.compile(r"\s+(?=[^\W\d]\w*=)")
 
 
@@ -42,7 +43,12 @@ FIELDS = (
         choices=("inference", "training"),
     ),
     Field("batch_size", "Batch", "Samples in one micro-batch.", "1"),
-    Field("seq_len", "Tokens", "Tokens in each sample.", "auto"),
+    Field(
+        "seq_len",
+        "Tokens",
+        "In each sample, such as 2K. The Plan tab takes the job's total.",
+        "auto",
+    ),
     Field("new_tokens", "New tokens", "0 is one pass that keeps all logits.", "0", training=False),
     Field("input_shapes", "Inputs", "Shapes without the batch: 3,224,224; mask=128:bool", "auto"),
     Field(
@@ -76,7 +82,7 @@ FIELDS = (
     Field(
         "quant",
         "Quantise",
-        "As bitsandbytes does. With LoRA, QLoRA.",
+        "As bitsandbytes does. With LoRA, QLoRA: set Autocast too.",
         choices=("off", *schema.QUANTS),
     ),
     Field("gpus", "GPUs", "How many share the job. Figures are for each.", "1"),
@@ -93,7 +99,7 @@ FIELDS = (
     Field(
         "model_args", "Arguments", "Constructor arguments or config fields: a=1 b=2", "name=value"
     ),
-    Field("budget_bytes", "Budget", "A size that the range must stay under.", "none"),
+    Field("budget_bytes", "Budget", "GPU memory that the range must stay under.", "none"),
     Field(
         "trust_remote_code",
         "Hub code",
@@ -112,7 +118,7 @@ def as_text(field: Field, value: object) -> str:
     elif isinstance(value, tuple):
         items = (item if isinstance(item, str) else ",".join(map(str, item)) for item in value)
         value = ("; " if field.name == "input_shapes" else ",").join(items)
-    elif field.name == "budget_bytes" and isinstance(value, int):
+    elif field.name.endswith("_bytes") and isinstance(value, int):
         exact = value % (1 << 28) == 0 and 0 < value < 1 << 39
         short = format_size(value)
         value = short if exact and parse_size(short) == value else f"{value}B"
@@ -130,6 +136,8 @@ def as_value(field: Field, text: str, default: object) -> object:
         return text == field.choices[1]
     if not text or (field.choices and text in _UNSET):
         return default
+    if field.name in _LENGTHS and re.fullmatch(r"[0-9]{1,9}[kK]", text):
+        return token_count(text)
     if field.name in _NUMBERS:
         return whole_number(field.label, text)
     if field.name == "input_shapes":
@@ -137,5 +145,5 @@ def as_value(field: Field, text: str, default: object) -> object:
     if field.name == "model_args":
         return parse_model_args(_NEXT_ARGUMENT.split(text))
     if field.name == "budget_bytes":
-        return parse_size(text)
+        return parse_budget(text)
     return (text,) if field.name == "target_modules" else text

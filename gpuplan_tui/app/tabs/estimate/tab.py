@@ -94,7 +94,8 @@ class EstimateTab(Following):
             view.explain(event.text)
 
     def action_browse(self, _: str = "") -> None:
-        browsing.browse(self, self._form)
+        in_models = self.app.focused and self.app.focused.id == "staged-models_dirs"
+        (browsing.browse_models if in_models else browsing.browse)(self, self._form)
 
     def action_browse_models(self) -> None:
         browsing.browse_models(self, self._form)

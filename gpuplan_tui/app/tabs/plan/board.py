@@ -122,7 +122,9 @@ class OfferBoard(Vertical, can_focus=True):
             for name, count in self._counts.items()
         ]
         line = Text(" ").join(names).append(look_of(self).sign("  ◂ ▸", "  < >"), "dim")
-        place = f"by {self._order.lower()}, {self._cursor + 1} of {len(self.rows)}"
+        place = f" {self._cursor + 1} of {len(self.rows)}"
+        order = f" by {self._order.lower()},"
+        place = order * (len(line) + len(order + place) <= width) + place
         return line.append(place.rjust(width - len(line)) * bool(self.rows), "dim")
 
     def _draw_offers(self, width: int, height: int) -> RenderableType:

@@ -12,6 +12,7 @@ KEYS: list[BindingType] = [
     Binding("r,f5", "run", "Plan again, or plan the script", False, id="run-plan"),
     Binding("R", "refresh", "Download current prices", False, id="refresh-prices"),
     Binding("g", "only", "Only the chosen GPU, or every card", False, id="only-gpu"),
+    Binding("G", "single", "One GPU, or all that a machine has", False, id="single-gpu"),
     Binding("escape", "leave_filters", "Back", id="back-plan", tooltip="Leave the fields"),
     Binding("escape", "cancel", "Cancel", id="cancel-plan", tooltip="Cancel the plan"),
 ]

@@ -29,17 +29,21 @@ _FIELDS = {
     "provider": ("Provider", "all"),
     "region": ("Region", "all"),
 }
+_SELDOM_STEPS = 10**6  # a bare number this large is more likely tokens
 _MARKETS = ("on demand", "spot")
 
 
 def _size(typed: str) -> dict[str, int]:
     unit = re.search(r"(step|token|sample)s?$", typed.lower())
     try:
-        return {f"{unit[1] if unit else 'step'}s": parse_count(typed[: unit and unit.start()])}
+        count = parse_count(typed[: unit and unit.start()])
     except ValueError:
         raise ValueError(
             f"'{typed[:40]}' is not like 20K steps, 1B tokens or 5M samples."
         ) from None
+    if not unit and count >= _SELDOM_STEPS:
+        raise ValueError(f"say what {typed} counts: {typed} tokens, samples or steps.")
+    return {f"{unit[1] if unit else 'step'}s": count}
 
 
 class Filters(Grid):

@@ -41,5 +41,12 @@ def status(report: PlanReport, own_gpu: str | None) -> Text:
         parts.insert(0, Text.assemble((f"Only {only}; g", "bold"), (" plans on every card", "dim")))
     elif own_gpu:
         parts.append(Text.assemble(("g", "bold"), (f" plans on {own_gpu}", "dim")))
+    best = next((option for option in report.options if option.id == report.best_value), None)
+    if not (report.request.all_gpus or report.script):
+        parts.append(Text.assemble(("One GPU; G", "bold"), (" uses all", "dim")))
+    elif (gpus := report.request.job.gpus) > 1:
+        parts.append(Text.assemble((f"Only {gpus} GPUs", "bold"), (", as in Estimate", "dim")))
+    elif best and best.gpus > 1:
+        parts.append(Text.assemble(("G", "bold"), (" for one GPU", "dim")))
     parts += [Text.assemble(label, " ", said) for label, said in alerts(report)[:1]]
     return Text("  ").join(parts)

@@ -65,6 +65,7 @@ class PlanTab(Tab):
         self.report: api.PlanReport | None = None  # None unless it answers what is asked
         self._sources: Sources | None = None  # of the script that was planned
         self._only = False  # on the Estimate tab's GPU
+        self._single = False  # on one GPU of each machine
         self._measurements = self._shared.measurements
 
     @property
@@ -168,7 +169,9 @@ class PlanTab(Tab):
                 raise pages.held(str(job.model))
             job = msgspec.structs.replace(job, gpu=None)
             job = self._lent[1] if self._lent and job == self._lent[0] else job
-            wanted = self._filters.request(msgspec.structs.replace(job, gpu=self._gpu))
+            alone = {"gpus": 1, "strategy": None} if self._single else {}
+            wanted = self._filters.request(msgspec.structs.replace(job, gpu=self._gpu, **alone))
+            wanted = msgspec.structs.replace(wanted, all_gpus=not self._single)
         except api.InputError as error:
             self._work.stop()
             self._asked = None
@@ -235,6 +238,8 @@ class PlanTab(Tab):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         if action == "leave_filters":
             return self._filters.has_focus_within
+        if action == "single":
+            return not self._shared.script
         if action == "cancel":
             return self.busy
         if action in ("read", "hand_over", "open"):
@@ -269,6 +274,10 @@ class PlanTab(Tab):
             self._follow()
         else:
             self.notify("No GPU is chosen. Press 4, then g to name one.")
+
+    def action_single(self) -> None:
+        self._single = not self._single
+        self._follow()
 
     def action_open(self) -> None:
         if not (self._asked and (option := self.board.selected)):
