@@ -6,7 +6,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from gpuplan_engine.core.units import format_size
+from gpuplan_engine.core.text import counted
+from gpuplan_engine.core.units import format_bandwidth, format_size
 from gpuplan_engine.schema.cards import (
     BundleReport,
     CardGpu,
@@ -46,19 +47,15 @@ def _badge(word: str, colour: str, words: str, look: Look) -> Text:
     return Text.assemble((f" {word} ", style), " ", words, overflow="fold")
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _gpu(gpu: CardGpu) -> Text:
     line = Text(gpu.name or "Name unknown", "bold")
     if gpu.state != "ok":
         return Text.assemble(line, (f"  {gpu.state}", BAD))
     free, total = map(format_size, (gpu.memory_free_bytes, gpu.memory_total_bytes))
     words = f"  {free} free of {total}" + " unified" * bool(gpu.unified_memory)
-    words += f" in {_counted(len(gpu.instances), 'MIG instance')}" * bool(gpu.instances)
+    words += f" in {counted(len(gpu.instances), 'MIG instance')}" * bool(gpu.instances)
     if gpu.bandwidth and (rate := gpu.bandwidth.h2d_pinned_bytes_per_second):
-        words += f"; {rate / 1e9:.3g} GB/s measured"
+        words += f"; {format_bandwidth(rate)} measured"
     return Text.assemble(line, words)
 
 
@@ -101,7 +98,7 @@ def _figure(field: str, value: Value) -> str:
     if value is None or isinstance(value, str | bool):
         return value if isinstance(value, str) else {None: "-", True: "yes", False: "no"}[value]
     if field.endswith("_per_second"):
-        return f"{value / 1e9:,.1f} GB/s"
+        return f"{format_bandwidth(value)}"
     if field.endswith("_bytes"):
         return format_size(int(value))
     return f"{value:,g}" + next((unit for end, unit in _UNITS.items() if field.endswith(end)), "")
@@ -140,7 +137,7 @@ def _table(rows: list[Row], width: int) -> Table:
 
 def _comparison(report: CompareReport, width: int, look: Look, details: bool) -> Sections:
     unknown = sum(None in (row.left, row.right) for row in report.rows)
-    words = _counted(report.total_rows - unknown, "row")
+    words = counted(report.total_rows - unknown, "row")
     words = f"{report.changed_rows} of {words}" if report.changed_rows else words
     word, colour = ("CHANGED", DOUBTFUL) if report.changed else ("NO CHANGE", GOOD)
     sides = [
@@ -151,7 +148,7 @@ def _comparison(report: CompareReport, width: int, look: Look, details: bool) ->
         )
     ]
     rows = [row for row in report.rows if details or row.changed]
-    hint = f"{_counted(unknown, 'more row')} known on one side only{' (?)' * details}. " * bool(
+    hint = f"{counted(unknown, 'more row')} known on one side only{' (?)' * details}. " * bool(
         unknown
     )
     hint += "--details shows every row." * (not details)

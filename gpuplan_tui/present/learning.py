@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from gpuplan_engine.core.text import clean
+from gpuplan_engine.core.text import clean, counted
 from gpuplan_engine.schema.common import Notice
 from gpuplan_engine.schema.learning import (
     CheckReport,
@@ -27,10 +27,6 @@ from .review.past import advice_rows
 
 _LABELS = {"improved": GOOD, "regressed": BAD, "failed": BAD, "cannot-tell": DOUBTFUL}
 _MOST_GROUPS, _LONGEST_BAR = 15, 30
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _headline(passed: bool, word: str, words: str, look: Look) -> Text:
@@ -82,15 +78,15 @@ def _dataset(
         how = "Each `gpuplan agent apply RUN --benchmark CMD --save` adds one, and "
         how += "`gpuplan dataset collect pairs.json` reads gpuboost's."
         return [Text("No outcomes yet.", "bold"), Text(how)]
-    head = f"{_count(len(report.rows), 'outcome')} of {_count(report.workloads, 'workload')}"
+    head = f"{counted(len(report.rows), 'outcome')} of {counted(report.workloads, 'workload')}"
     labels = [(n, float(x), _LABELS.get(n, "dim"), f"{x:,}") for n, x in report.labels.items()]
     facts = [("From", ", ".join(f"{name} ({x:,})" for name, x in report.sources.items()))]
     if report.duplicates:
-        facts.append(("Removed", _count(report.duplicates, "duplicate")))
+        facts.append(("Removed", counted(report.duplicates, "duplicate")))
     if single := report.single_samples:
-        facts.append(("Weak", f"{_count(single, 'row')} from single samples, which may be noise"))
+        facts.append(("Weak", f"{counted(single, 'row')} from single samples, which may be noise"))
     for part in report.parts:
-        words = f"{_count(part.rows, 'row')} of {_count(len(part.workloads), 'workload')}"
+        words = f"{counted(part.rows, 'row')} of {counted(len(part.workloads), 'workload')}"
         facts.append((part.name.capitalize(), words))
     facts += [("Wrote", clean(path)) for path in report.written]
     return [Text(head, "bold"), _bars(labels, width, look), _groups(report, details), pairs(facts)]
@@ -106,8 +102,8 @@ def _scores(evaluation: Evaluation, width: int, look: Look) -> RenderableType:
         for each in scores
     ]
     method = f"Mean of |ln(predicted / measured)|, so 0.1 is about 10% off. {evaluation.folds} "
-    method += f"folds of {_count(evaluation.workloads, 'workload')}, with "
-    method += f"{_count(evaluation.rows, 'row')}, on {clean(evaluation.device)}."
+    method += f"folds of {counted(evaluation.workloads, 'workload')}, with "
+    method += f"{counted(evaluation.rows, 'row')}, on {clean(evaluation.device)}."
     title = Text("Error on held-out workloads", "bold")
     return Group(title, _bars(rows, width, look), Text(method, "dim"))
 
@@ -131,7 +127,7 @@ def _about(model: SavedModel) -> Text:
     if model.manifest is None:
         return Text(f"Not usable. {model.problem}", BAD)
     scored = model.manifest.evaluation
-    words = f"{scored.device}, {_count(scored.workloads, 'workload')}, "
+    words = f"{scored.device}, {counted(scored.workloads, 'workload')}, "
     words += model.manifest.created_at[:10]
     state = "in use" if model.in_use else "not in use" if scored.accepted else "rejected"
     return Text.assemble((state, GOOD if model.in_use else "dim"), f": {clean(words)}")
@@ -172,7 +168,7 @@ def _checks(report: CheckReport, look: Look) -> list[RenderableType | None]:
 def _predictions(report: PredictionReport, width: int, look: Look) -> list[RenderableType | None]:
     if not (report.predictions or report.unanswered):
         return [Text(f"{clean(report.path)} has no findings, so there is nothing to predict.")]
-    head = f"{_count(len(report.predictions), 'prediction')} for {clean(report.path)}"
+    head = f"{counted(len(report.predictions), 'prediction')} for {clean(report.path)}"
     return [
         Text(head, "bold"),
         advice_rows(report.predictions, width, look) if report.predictions else None,

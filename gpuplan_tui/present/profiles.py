@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
+from gpuplan_engine.core.text import counted
 from gpuplan_engine.core.units import format_duration, format_size
 from gpuplan_engine.schema.common import Notice
 from gpuplan_engine.schema.profiles import (
@@ -26,16 +27,12 @@ _FIGURES_WIDTH, _LONGEST_BAR = 52, 32
 _OUTCOME_COLOURS = {"counted": GOOD, "failed": BAD}
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _size(one: Job | Listed) -> str:
     parts = [
         f"{one.width}x{one.height}" if one.width and one.height else "",
-        _count(one.frames, "frame") if one.frames and one.frames > 1 else "",
+        counted(one.frames, "frame") if one.frames and one.frames > 1 else "",
         f"batch {one.batch_size}" if one.batch_size and one.batch_size > 1 else "",
-        _count(one.steps, "step") if one.steps else "",
+        counted(one.steps, "step") if one.steps else "",
     ]
     return ", ".join(filter(None, parts))
 
@@ -80,7 +77,7 @@ def _job(job: Job, total: int | None, width: int, look: Look, details: bool) -> 
     lines += [Text(job.reason)] if job.reason else []
     if details:
         facts = [f"job {job.prompt_id}", f"config {job.config_hash or '-'}"]
-        facts += [_count(job.samples, "sample"), _count(job.cached_nodes or 0, "cached node")]
+        facts += [counted(job.samples, "sample"), counted(job.cached_nodes or 0, "cached node")]
         facts += [f"{format_size(job.start_bytes)} held before"] * (job.start_bytes is not None)
         lines += [Text(words, "dim") for words in (", ".join(facts), job.path) if words]
     label = Text(outcome.capitalize(), f"bold {_OUTCOME_COLOURS.get(outcome, DOUBTFUL)}")
@@ -98,7 +95,7 @@ def _watch(report: ProfileReport, width: int, look: Look, details: bool) -> Grou
     rows = [_job(job, meter.gpu_memory_bytes, width, look, details) for job in shown]
     if hidden := len(jobs) - len(shown):
         rows.insert(
-            0, (Text(), Text(f"{_count(hidden, 'earlier job')}: --details lists them", "dim"))
+            0, (Text(), Text(f"{counted(hidden, 'earlier job')}: --details lists them", "dim"))
         )
     version = f"{report.comfy_version} " if report.comfy_version else ""
     facts = [("ComfyUI", f"{version}at {report.comfy_url}")]
@@ -113,7 +110,7 @@ def _profile(one: Listed, width: int, look: Look, details: bool) -> Group:
     lines, unnamed = [], "the CPU" if one.source == "gpuplan" else "an unknown GPU"
     for found in one.measured:
         whose = ", whole GPU" * (found.basis == "device")
-        seen = f"{_count(found.runs, 'run')} on {found.gpu or unnamed}{whose}"
+        seen = f"{counted(found.runs, 'run')} on {found.gpu or unnamed}{whose}"
         seen += ", from vramsuite" * (one.source == "vramsuite")
         lines.append(_figures(found, found.gpu_memory_bytes, width, look))
         lines.append(Text(f"{seen}, {found.measured_at[:10]}", "dim"))
@@ -128,11 +125,11 @@ def _stored(
 ) -> Group:
     profiles = report.profiles
     if isinstance(report, ProfileImportReport):
-        words = f"Imported {_count(report.imported_runs, 'run')}"
+        words = f"Imported {counted(report.imported_runs, 'run')}"
         words += f", {report.known_runs:,} stored already" * bool(report.known_runs)
         words += f", {report.skipped_runs:,} not counted" * bool(report.skipped_runs)
     elif profiles:
-        words = f"{_count(len(profiles), 'profile')}: the highest peak and the median time"
+        words = f"{counted(len(profiles), 'profile')}: the highest peak and the median time"
     else:
         words = "No profiles yet. Start `gpuplan profile`, then run a workflow in ComfyUI."
     shown = profiles if details else profiles[:_SHOWN_PROFILES]

@@ -11,6 +11,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from gpuplan_engine.core.text import counted
 from gpuplan_engine.core.units import KIB, MIB, format_size
 from gpuplan_engine.schema.serving import CachePart, ContextPoint, KvCacheReport, ServingBreakdown
 
@@ -42,17 +43,13 @@ def _lines(lines: Iterable[Text]) -> Text:
     return Text("\n").join(lines)
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def job_line(report: KvCacheReport) -> Text:
     request = report.request
     return Text.assemble(
         (report.engine, "bold"),
         ", ",
         (str(request.kv_dtype), "bold"),
-        f" cache; {_counted(request.batch_size, 'user')} x {request.seq_len:,} tokens",
+        f" cache; {counted(request.batch_size, 'user')} x {request.seq_len:,} tokens",
         f"; {request.quant} weights" if request.quant else "",
     )
 
@@ -121,8 +118,8 @@ def limits(report: KvCacheReport) -> Text | None:
         return None
     if not any(point.max_users_tight for point in report.sweep) and not longest:
         return Text(f"Not one user fits, even at {report.sweep[0].seq_len:,} tokens")
-    tokens, asked = f"{request.seq_len:,} tokens", _counted(request.batch_size, "user")
-    first = Text.assemble("Up to ", (_counted(users, "user"), "bold"), f" at {tokens}")
+    tokens, asked = f"{request.seq_len:,} tokens", counted(request.batch_size, "user")
+    first = Text.assemble("Up to ", (counted(users, "user"), "bold"), f" at {tokens}")
     if report.max_users_limit == "engine":
         first.append(" (engine's limit)", "dim")
     elif (perhaps := report.max_users_tight or 0) > users:
@@ -193,7 +190,7 @@ def sweep(report: KvCacheReport, width: int, rows: int, look: Look) -> Text | No
     largest = max(point.total_bytes or point.kv_cache_bytes for point in points)
     edge = room - max(room // 6, 3) if capacity else room
     scale = max(capacity or largest, 1) / edge
-    title = f"Context, for {_counted(report.request.batch_size, 'user')}"
+    title = f"Context, for {counted(report.request.batch_size, 'user')}"
     title = title if len(title) <= margin + room else "Context"
     titles = "".join(name.rjust(size + gap) for name, size in zip(columns, widths, strict=True))
     lines = [Text.assemble((title.ljust(margin + room), "bold"), (titles, "dim"))]
@@ -212,7 +209,7 @@ def sweep(report: KvCacheReport, width: int, rows: int, look: Look) -> Text | No
 
 def _part_words(part: CachePart) -> str:
     room = f", {part.tokens:,} tokens a user" if part.tokens is not None else ""
-    layers = f"{_counted(part.layers, 'layer')} of {_KINDS[part.kind]}"
+    layers = f"{counted(part.layers, 'layer')} of {_KINDS[part.kind]}"
     return f"{format_size(part.size_bytes)} in {layers}{room}."
 
 

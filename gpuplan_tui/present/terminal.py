@@ -26,7 +26,7 @@ def progress_words(progress: Progress) -> str:
     return progress.stage + (f": {progress.operators:,} operators" if progress.operators else "")
 
 
-def _drawer(report: object) -> Callable[..., RenderableType]:
+def drawer(report: object) -> Callable[..., RenderableType]:
     """By the report's module in `schema`, so that a command imports no other's drawing."""
     match type(report).__module__.rpartition(".")[2]:
         case "estimate":
@@ -186,7 +186,7 @@ class Terminal:
             for notice in report.notices:
                 self._say(Text.assemble(notice_label(notice), " ", notice.message))
         else:
-            self._print(_drawer(report)(report, out.width, look, details=details))
+            self._print(drawer(report)(report, out.width, look, details=details))
 
     def _spelled(self, text: str) -> str:
         """Rich ends a cell that it has cut with an ellipsis, whatever the encoding."""

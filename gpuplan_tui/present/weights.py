@@ -10,7 +10,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from gpuplan_engine.core.text import clean
+from gpuplan_engine.core.text import clean, counted
 from gpuplan_engine.core.units import format_count, format_size
 from gpuplan_engine.schema.weights import Component, InspectReport
 
@@ -47,15 +47,11 @@ def _short(text: str, most: int) -> str:
     return f"{text}..."
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _headline(report: InspectReport) -> Text:
     count = report.parameters
-    facts = [report.format, _counted(report.tensor_count, "tensor")]
+    facts = [report.format, counted(report.tensor_count, "tensor")]
     if len(report.files) > 1:
-        facts.append(_counted(len(report.files), "file"))
+        facts.append(counted(len(report.files), "file"))
     elif (name := re.split(r"[/\\]", report.files[0])[-1]) not in report.request.source:
         facts[0] = clean(name)
     if report.bits_per_parameter:
@@ -152,7 +148,7 @@ def _metadata(report: InspectReport, width: int, details: bool) -> RenderableTyp
     room = _LONGEST_DETAIL if details else width - max(map(cell_len, labels)) - 1
     rows = pairs(zip(labels, (_short(report.metadata[key], room) for key in shown), strict=True))
     if more := len(keys) - len(shown):
-        return Group(rows, Text(f"and {_counted(more, 'more key')}: --details shows them", "dim"))
+        return Group(rows, Text(f"and {counted(more, 'more key')}: --details shows them", "dim"))
     return rows
 
 

@@ -7,7 +7,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from gpuplan_engine.core.text import clean
+from gpuplan_engine.core.text import clean, counted
 from gpuplan_engine.schema.common import Notice
 from gpuplan_engine.schema.workflows import Stage, StageKind, Workflow, WorkflowsReport
 
@@ -29,10 +29,6 @@ _MOST_NOTES = 3
 _MOST_STAGES = 24
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _size(sized: Workflow | Stage, times: str = " x ") -> list[str]:
     words = []
     if sized.width or sized.height:
@@ -52,7 +48,7 @@ def _headline(workflow: Workflow) -> Text:
     if not workflow.width and any("media" not in stage.settings for stage in samplers):
         words.insert(0, "size not in the file")
     if workflow.steps is not None:
-        words.append(_count(workflow.steps, "step"))
+        words.append(counted(workflow.steps, "step"))
     if workflow.sampler:
         words.append(clean(workflow.sampler))
     if not words:
@@ -67,12 +63,12 @@ def _stage(stage: Stage) -> Text:
     if media := stage.settings.get("media"):
         words.append("sound" if media == "audio" else "3D")
     if stage.kind == "sample":
-        words.append("steps not known" if stage.steps is None else _count(stage.steps, "step"))
+        words.append("steps not known" if stage.steps is None else counted(stage.steps, "step"))
         if (stage.passes or 1) > 1:
             passes = f"{stage.passes} passes"
             words[-1] += f", {passes} a step" if stage.steps is None else f" of {passes}"
     if stage.references:
-        words.append(_count(stage.references, "reference"))
+        words.append(counted(stage.references, "reference"))
     if stage.tiled:
         words.append("tiled")
     if stage.kind == "other":
@@ -122,7 +118,7 @@ def _notices(notices: Sequence[Notice], details: bool) -> RenderableType | None:
         (notice_label(notice), clean(notice.message)) for notice in notices if notice not in hidden
     ]
     if hidden:
-        rows.append(("Note:", f"--details lists {_count(len(hidden), 'more skipped file')}."))
+        rows.append(("Note:", f"--details lists {counted(len(hidden), 'more skipped file')}."))
     return pairs(rows) if rows else None
 
 
@@ -188,7 +184,7 @@ def _table(workflows: Sequence[Workflow], width: int, look: Look) -> Text:
 def _tally(workflows: Sequence[Workflow]) -> RenderableType:
     models = {model.name for workflow in workflows for model in workflow.models}
     risks = Counter(code for each in workflows for code in {risk.code for risk in each.risks})
-    line = f"{_count(len(workflows), 'workflow')}, which load {_count(len(models), 'model file')}"
+    line = f"{counted(len(workflows), 'workflow')}, which load {counted(len(models), 'model file')}"
     rows = [
         (Text(f"{count:>5}", DOUBTFUL), f"with the risk {code}")
         for code, count in sorted(risks.items(), key=lambda pair: (-pair[1], pair[0]))

@@ -6,6 +6,7 @@ The samples go to tests/stored/NAME, which must be new. It needs Linux, gcc and 
 runs in a folder with a fixed name, on the rig and made-up servers, so no sample names a machine.
 """
 
+import datetime
 import json
 import os
 import platform
@@ -67,7 +68,7 @@ def calibration():
         card="T4",
         total_bytes=None,
         torch_version="2.6.0",
-        measured_at=calibration.now(),
+        measured_at=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         job="0123456789abcdef",
         architecture="GPT2LMHeadModel",
         predicted_allocated_bytes=3 << 30,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..core.cancel import CancelToken
 from ..core.errors import InputError
+from ..core.text import first_few
 from ..core.units import format_size
 from ..schema.common import Notice
 from . import disk
@@ -49,8 +50,7 @@ class Inventory:
 
 
 def some(paths: list[Path]) -> str:
-    more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
-    return ", ".join(path.as_posix() for path in paths[:_NAMED]) + more
+    return first_few([path.as_posix() for path in paths], _NAMED)
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

@@ -2,12 +2,12 @@
 
 import errno
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ..store.locks import try_lock
 from . import disk
 
 _POLL_SECONDS = 0.02
@@ -15,23 +15,6 @@ _POLL_SECONDS = 0.02
 
 class Busy(Exception):
     """Another process, or another thread, holds the lock."""
-
-
-def _take(handle: int) -> bool:
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(handle, msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        if sys.platform != "win32" and error.errno not in (errno.EAGAIN, errno.EACCES):
-            raise
-        return False
-    return True
 
 
 @contextmanager
@@ -42,7 +25,7 @@ def held(path: Path, patience: float) -> Iterator[None]:
     handle = os.open(path, os.O_RDWR | os.O_CREAT | disk.NO_FOLLOW | disk.NO_WAIT, 0o666)
     try:
         deadline = time.monotonic() + patience
-        while not _take(handle):
+        while not try_lock(handle):
             if time.monotonic() >= deadline:
                 raise Busy
             time.sleep(_POLL_SECONDS)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from ..catalog.gpus import named_by_driver
-from ..core.units import GIB, MIB, format_size
+from ..core.units import GIB, MIB, format_bandwidth, format_size
 from ..schema.bench import (
     Copy,
     Direction,
@@ -36,14 +36,6 @@ _LANES = {
     6: (64e9, 242 / 256),
 }
 _MODELS = ((1, 16), (8, 4), (8, 16), (70, 4), (32, 16), (70, 16))  # billions of weights, and bits
-
-
-def format_rate(bytes_per_second: float | None) -> str:
-    """In decimal gigabytes, as links are rated."""
-    if bytes_per_second is None:
-        return "-"
-    value = bytes_per_second / 1e9
-    return f"{value:,.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f} GB/s"
 
 
 def link_limit(generation: int | None, width: int | None) -> float | None:
@@ -86,7 +78,7 @@ def link_of(
     elif fastest > limit:
         said = (
             f"The driver gave the link as Gen{generation} x{width}, which cannot carry the "
-            f"{format_rate(fastest)} measured. "
+            f"{format_bandwidth(fastest)} measured. "
         )
         generation, limit = None, link_limit(before.link_generation_max, width)
         if limit and fastest <= limit:

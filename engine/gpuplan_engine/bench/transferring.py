@@ -1,10 +1,10 @@
 """One transfer test: the copies in the CUDA process, the link read here meanwhile, and storing."""
 
-import datetime
 from collections.abc import Callable, Iterable
 
 import msgspec
 
+from ..core import clock
 from ..core.cancel import CancelToken
 from ..core.errors import GpuplanError, MissingError
 from ..core.text import clean
@@ -185,7 +185,7 @@ def run(
         return Measurement(
             name=device.name,
             uuid=device.uuid,
-            measured_at=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            measured_at=clock.now(),
             copies=(),
             instance=instance,
             unified_memory=unified,

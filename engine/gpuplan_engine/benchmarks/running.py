@@ -1,12 +1,12 @@
 """Runs the suites in a worker, and in a new one after a crash."""
 
-import datetime
 import re
 from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
 
+from ..core import clock
 from ..core.cancel import CancelToken
 from ..core.errors import GpuplanError, InputError, MissingError
 from ..core.text import clean
@@ -109,7 +109,7 @@ class _Run:
             cpu=self._machine.cpu,
             threads=opened["threads"],
             torch_version=clean(opened["torch"]),
-            measured_at=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            measured_at=clock.now(),
             quick=self._request.quick,
             memory_total_bytes=opened["total"],
             memory_bound_bytes=opened["bound"],

@@ -1,6 +1,7 @@
 """How fast offloaded weights reach a GPU."""
 
 from ..catalog.pcie import LANE_BYTES_PER_SECOND, PINNED_SHARE
+from ..core.units import format_bandwidth
 from ..schema.gpus import Gpu
 from ..schema.stages import Link
 
@@ -23,7 +24,7 @@ def link_of(gpu: Gpu | None) -> Link | None:
         ):
             if rate:
                 words = (
-                    f"{rate / 1e9:.3g} GB/s, measured on this GPU with {memory} memory "
+                    f"{format_bandwidth(rate)}, measured on this GPU with {memory} memory "
                     f"on {tested.measured_at[:10]}"
                 )
                 return Link(bytes_per_second=rate, basis="measured", description=words)
@@ -33,7 +34,7 @@ def link_of(gpu: Gpu | None) -> Link | None:
     known = generation == gpu.pcie_gen and gpu.pcie_lanes
     rate = paper * PINNED_SHARE
     words = (
-        f"{rate / 1e9:.3g} GB/s, not measured: {PINNED_SHARE:.0%} of "
+        f"{format_bandwidth(rate)}, not measured: {PINNED_SHARE:.0%} of "
         f"{'its' if known else 'an assumed'} PCIe {generation} x{lanes} link"
     )
     if gpu.target:

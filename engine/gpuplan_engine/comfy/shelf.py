@@ -5,7 +5,7 @@ from typing import Literal
 
 from ..core.cancel import CancelToken
 from ..core.errors import InputError, MissingError
-from ..core.text import clean
+from ..core.text import clean, first_few
 from ..schema.common import OnProgress, Progress
 from ..schema.weights import Weights
 from ..schema.workflows import Model
@@ -35,8 +35,7 @@ def _hub_link(url: str | None) -> str | None:
 
 
 def listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
-    return ", ".join(name[:120] for name in names[:_MOST_NAMED]) + more
+    return first_few([name[:120] for name in names], _MOST_NAMED)
 
 
 class Shelf:

@@ -15,7 +15,8 @@ _ATTEMPTS = 20
 _T = TypeVar("_T")
 
 
-def _patiently(work: Callable[[], _T]) -> _T:
+def patiently(work: Callable[[], _T]) -> _T:
+    """Windows refuses to replace a file that is being read, and the other way round."""
     for _ in range(_ATTEMPTS if sys.platform == "win32" else 0):
         with contextlib.suppress(PermissionError):
             return work()
@@ -24,13 +25,7 @@ def _patiently(work: Callable[[], _T]) -> _T:
 
 
 def replace(source: Path | str, target: Path) -> None:
-    """Windows refuses while any reader, such as a virus scanner, has either file open."""
-    _patiently(lambda: os.replace(source, target))
-
-
-def read_whole(path: Path) -> bytes:
-    """A file that `write_atomically` may be replacing, during which Windows refuses readers."""
-    return _patiently(path.read_bytes)
+    patiently(lambda: os.replace(source, target))
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -39,6 +34,9 @@ def write_atomically(path: Path, data: bytes) -> None:
     try:
         with os.fdopen(handle, "wb") as file:
             file.write(data)
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):  # a file that is replaced keeps its permissions
+                os.chmod(temporary, path.stat().st_mode & 0o777)
         replace(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):

@@ -1,8 +1,9 @@
-"""Text from outside: reading it however it was saved, and making it safe to show."""
+"""Text: reading it however it was saved, making it safe to show, and wording counts."""
 
 import codecs
 import re
 import unicodedata
+from collections.abc import Sequence
 
 _MARKS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
@@ -41,3 +42,14 @@ def decode(data: bytes) -> str:
         return data.decode(encoding)
     except UnicodeDecodeError:
         return data.decode("cp1252", "replace")
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 run", "1,200 runs" or "2 fixes"."""
+    return f"{count:,} {noun}{('es' if noun.endswith('x') else 's') * (count != 1)}"
+
+
+def first_few(names: Sequence[str], most: int, separator: str = ", ") -> str:
+    """Such as "a, b and 3 more"."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return separator.join(names[:most]) + more

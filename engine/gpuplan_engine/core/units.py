@@ -44,6 +44,14 @@ def format_size(size: int | None) -> str:
     return f"{size} B"
 
 
+def format_bandwidth(bytes_per_second: float | None) -> str:
+    """In decimal gigabytes, as links are rated."""
+    if bytes_per_second is None:
+        return "-"
+    value = bytes_per_second / 1e9
+    return f"{value:,.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f} GB/s"
+
+
 def format_count(count: int) -> str:
     for unit, name in ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "K")):
         if count >= unit * 0.9995:

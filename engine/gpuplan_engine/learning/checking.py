@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..core.errors import InputError
+from ..core.text import counted
 from ..schema.common import Notice
 from ..schema.learning import Check, Row
 from . import artifacts, evaluating, training
-from .rows import count, note
+from .rows import note
 
 FEWEST_NEW = 5
 
@@ -52,7 +53,7 @@ def on_new_workloads(
         for name, errors in evaluating.baseline_errors(examples).items()
     }
     best, mean = min(theirs, key=theirs.__getitem__), statistics.fmean(ours.values())
-    detail = f"On {count(len(ours), 'new workload')} its error is {mean:.3f}"
+    detail = f"On {counted(len(ours), 'new workload')} its error is {mean:.3f}"
     detail += f", against {theirs[best]:.3f} for the best baseline, {best}."
     words = "Some of its training data is not here, so the baselines know less than it does."
     notices = [note("baselines-know-less", words)] * bool(seen - training.workloads(examples))

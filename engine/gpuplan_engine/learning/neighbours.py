@@ -4,11 +4,11 @@ import statistics
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from ..core.text import clean
+from ..core.text import clean, counted
 from ..schema.learning import Row
 from ..schema.review import Advice
 from .features import Description
-from .rows import count, device_key
+from .rows import device_key
 
 _KINDS = "convolutions attention recurrent loaders trains autocast compiled pretrained".split()
 _KINDS += ["distributed"]
@@ -45,8 +45,8 @@ def _summed(path: str, device: str, rows: Sequence[Row], own: bool) -> Advice:
     slower = sum(row.label == "regressed" for row in rows)
     unclear = sum(row.label == "cannot-tell" for row in rows)
     failed, workloads = len(rows) - len(ratios), len({row.workload for row in rows})
-    words = [count(len(rows), "run")]
-    method = f"Runs of {'this script' if own else count(workloads, 'similar script')}"
+    words = [counted(len(rows), "run")]
+    method = f"Runs of {'this script' if own else counted(workloads, 'similar script')}"
     method += f" {where(device)}"
     ratio = low = high = None
     if ratios:

@@ -8,14 +8,14 @@ import msgspec
 
 from ..core.errors import InputError
 from ..core.paths import typed_path
-from ..core.text import clean
+from ..core.text import clean, counted
 from ..measuring import results
 from ..schema.common import Notice
 from ..schema.learning import Row
 from ..schema.measuring import Measurement
 from .features import digest
 from .files import HINT
-from .rows import NAME, count, device_key, identity, is_speed, note, numbers, samples, sane
+from .rows import NAME, device_key, identity, is_speed, note, numbers, samples, sane
 
 MOST_PAIRS = 5000
 _MOST_NAMED = 10
@@ -124,12 +124,12 @@ def pair_rows(document: Any, path: Path) -> tuple[list[Row], list[Notice]]:
         raise InputError("bad-pairs", message, "Paths count from the pairs file's folder.")
     said = [f"Left out of {path}: {problem}" for problem in problems[:_MOST_NAMED]]
     if more := len(problems) - len(said):
-        said.append(f"Also left out of {path}: {count(more, 'pair')}.")
+        said.append(f"Also left out of {path}: {counted(more, 'pair')}.")
     notices = [Notice(code="pair-left-out", severity="warning", message=clean(s)) for s in said]
     if dropped:
-        words = f"Dropped from {path}: {count(dropped, 'feature')} holding text or the outcome."
+        words = f"Dropped from {path}: {counted(dropped, 'feature')} holding text or the outcome."
         notices.append(note("features-dropped", clean(words)))
     if unknown := sum(row.device is None for row in rows):
-        words = f"The device of {count(unknown, 'pair')} in {path} is not named."
+        words = f"The device of {counted(unknown, 'pair')} in {path} is not named."
         notices.append(note("device-unknown", clean(f"{words} No model will learn from them.")))
     return rows, notices

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 
+from ..core.text import counted
 from ..schema.common import Notice
 from ..schema.history import Entry
 from ..schema.learning import Row
@@ -19,10 +20,6 @@ _BRANDS = re.compile(r"^((nvidia|geforce|tesla)\s+)+")
 
 def note(code: str, message: str) -> Notice:
     return Notice(code=code, severity="note", message=message)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def device_key(name: str) -> str:
@@ -91,10 +88,10 @@ def from_history(entries: Iterable[Entry], *, demos: bool) -> tuple[list[Row], l
         )
     notices = []
     if hidden:
-        words = f"Left out: {count(hidden, 'demo run')}. --demos takes them in."
+        words = f"Left out: {counted(hidden, 'demo run')}. --demos takes them in."
         notices.append(note("demos-left-out", words))
     if other:
-        words = f"Left out: {count(other, 'run')} with no ratio of times or of rates."
+        words = f"Left out: {counted(other, 'run')} with no ratio of times or of rates."
         notices.append(note("not-a-speed", words))
     return rows, notices
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ..core.errors import InputError
+from ..core.text import counted
 from ..schema.learning import Row
 from .features import digest
-from .rows import count
 
 
 def position(workload: str, seed: int = 0) -> float:
@@ -23,7 +23,7 @@ def split(rows: Sequence[Row], test_share: float, seed: int) -> tuple[list[Row],
     if not (train and test):
         workloads = len({row.workload for row in rows})
         side = "test" if train else "train"
-        message = f"With {count(workloads, 'workload')}, the {side} side would be empty."
+        message = f"With {counted(workloads, 'workload')}, the {side} side would be empty."
         hint = "Collect more scripts" + ", or change --test-share or --seed" * (workloads > 1)
         raise InputError("too-little-data", message, f"{hint}.")
     return train, test

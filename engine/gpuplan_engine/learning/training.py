@@ -12,13 +12,13 @@ import msgspec
 
 from ..core.cancel import CancelToken
 from ..core.errors import InputError
-from ..core.text import clean
+from ..core.text import clean, counted
 from ..schema.common import Notice, OnProgress, Progress
 from ..schema.learning import Manifest, Row
 from . import evaluating, network
 from .examples import Example, case_of, encode, examples_of, layout_of
 from .network import Network
-from .rows import count, device_key, note
+from .rows import device_key, note
 
 FEWEST_TO_EVALUATE, FEWEST_TO_TRAIN, MOST_EXAMPLES = 5, 20, 5000
 _MORE = "Each `agent apply --benchmark CMD --save` adds a row."
@@ -56,7 +56,7 @@ def material(rows: Sequence[Row], device: str | None, fewest: int) -> Material:
     chosen = groups.get(device_key(device) if device else fullest, [])
     device = chosen[0].device if chosen else device
     if (found := len(workloads(chosen))) < fewest:
-        message = f"Too little data: {count(found, 'workload')} with a measured speed-up"
+        message = f"Too little data: {counted(found, 'workload')} with a measured speed-up"
         message += f" on {device}" if device else " on a known device"
         others = f" Devices in the data: {', '.join(names[:5])}." * (len(names) > bool(chosen))
         raise InputError("too-little-data", f"{message}, and {fewest} are needed.", _MORE + others)
@@ -65,10 +65,10 @@ def material(rows: Sequence[Row], device: str | None, fewest: int) -> Material:
         raise InputError("too-large", message, "Take a part, with `gpuplan dataset split`.")
     notices = []
     if left := len(rows) - len(chosen):
-        words = f"Left out: {count(left, 'row')} not on {device}, or with no rule or no speed-up."
+        words = f"Left out: {counted(left, 'row')} not on {device}, or with no rule or no speed-up."
         notices.append(note("rows-left-out", clean(words)))
     if single := sum(row.single_sample for row in chosen):
-        words = f"From single samples, which may be noise: {count(single, 'row')}."
+        words = f"From single samples, which may be noise: {counted(single, 'row')}."
         notices.append(Notice(code="single-samples", severity="warning", message=words))
     return Material(device or "", chosen, examples, notices)
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import msgspec
 
 from ..core.errors import InputError
+from ..core.text import first_few
 from ..schema.common import Notice
 from ..schema.measuring import DRIFT, TOLERANCE, ComparisonReport, Measurement, Series
 from .files import Saved, read
@@ -31,8 +32,7 @@ def _runs(series: Sequence[Series]) -> dict[str, list[Series]]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return "; ".join(name[:60] for name in names[:_NAMED]) + more or "nothing"
+    return first_few([name[:60] for name in names], _NAMED, "; ") or "nothing"
 
 
 def _measurement(

@@ -9,6 +9,7 @@ from ..core.text import clean
 from ..schema.common import Notice
 from ..schema.gpus import Gpu
 from ..schema.prices import Offer, PriceBook
+from ..store.versioned import Unusable
 from . import matching, snapshot, stored, user_file
 
 OLD_AFTER_DAYS = 30
@@ -21,7 +22,7 @@ def published() -> PriceBook:
     for provider, shipped in snapshot.by_provider().items():
         try:
             refreshed = stored.read(provider)
-        except stored.Unreadable as unreadable:
+        except Unusable as unreadable:
             refreshed = []
             notices.append(_unreadable_notice(provider, newer=unreadable.newer))
         # After an upgrade, the snapshot can be the later of the two.

@@ -15,6 +15,7 @@ from ..core.errors import GpuplanError, InputError, MissingError
 from ..core.text import clean
 from ..schema.common import Notice, OnProgress, Progress
 from ..schema.prices import Offer, ProviderRefresh, RefreshReport, RefreshRequest
+from ..store.versioned import Unusable
 from . import book, gpuhunt, offers, plausibility, skypilot, snapshot, stored, summary
 from .download import Unreachable, fetch
 from .listings import Refused
@@ -107,7 +108,7 @@ class _Fetcher:
         """Writes nothing, so that it can be abandoned."""
         try:
             held = stored.read(provider)
-        except stored.Unreadable as unreadable:
+        except Unusable as unreadable:
             if unreadable.newer and not self.request.force:
                 return _Outcome(provider, faults=[_NEWER])
             held = []

@@ -15,9 +15,11 @@ from ..catalog.gpus import all_gpus
 from ..core.files import write_atomically
 from ..core.text import clean
 from ..schema.prices import Offer
+from ..store import versioned
 from ..store.paths import data_folder
 
 FORMAT = 1
+LARGEST_BYTES = 64 << 20
 _Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 
 
@@ -35,21 +37,10 @@ class _Machine(msgspec.Struct, frozen=True, array_like=True):
     ]
 
 
-class _Version(msgspec.Struct, frozen=True):
-    format: int
-
-
-class _Copy(_Version, frozen=True):
+class _Copy(versioned.Versioned, frozen=True):
     date: datetime.date
     source: str
     machines: Annotated[list[_Machine], msgspec.Meta(min_length=1)]
-
-
-class Unreadable(Exception):
-    """The stored copy is damaged, or with `newer`, in a format from a later gpuplan."""
-
-    def __init__(self, *, newer: bool) -> None:
-        self.newer = newer
 
 
 def path(provider: str) -> Path:
@@ -57,17 +48,12 @@ def path(provider: str) -> Path:
 
 
 def read(provider: str) -> list[Offer]:
-    """Empty if the provider has never been refreshed. Raises `Unreadable`."""
-    try:
-        data = path(provider).read_bytes()
-        version = msgspec.json.decode(data, type=_Version).format
-        if version != FORMAT:
-            raise Unreadable(newer=version > FORMAT)
-        copy = msgspec.json.decode(data, type=_Copy)
-    except (FileNotFoundError, NotADirectoryError):
+    """Empty if the provider has never been refreshed. Raises `versioned.Unusable`."""
+    copy: _Copy | None = versioned.read(
+        path(provider), LARGEST_BYTES, lambda text: versioned.decoded(text, FORMAT, _Copy)
+    )
+    if copy is None:
         return []
-    except (OSError, ValueError, RecursionError, msgspec.DecodeError):
-        raise Unreadable(newer=False) from None
     known = {gpu.name for gpu in all_gpus()}  # another release may have known other cards
     date, source = copy.date.isoformat(), clean(copy.source)
     offers: list[Offer] = []

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, cast
 
 from ..core.cancel import CancelToken
 from ..core.errors import InputError
+from ..core.text import first_few
 from ..core.units import MIB, format_size
 from ..schema.common import Notice
 from .blobs import AGAIN, Blob, Stream
@@ -41,20 +42,16 @@ def _refuse(blob: Blob, problem: str, hint: str = AGAIN) -> InputError:
     return InputError("bad-torch", f"{blob.name} {problem}.", hint)
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if names[5:] else "")
-
-
 def _import_notices(blob: Blob, names: Iterable[str]) -> list[Notice]:
     others = [name for name in names if not _DATA_ONLY.fullmatch(name)]
     if dangerous := [name for name in others if _DANGEROUS.fullmatch(name)]:
         message = (
-            f"Loading {blob.name} would call {_listed(dangerous)}, which can run any code. "
+            f"Loading {blob.name} would call {first_few(dangerous, 5)}, which can run any code. "
             "Nothing was run here. Do not load it unless you trust its maker."
         )
         return [Notice(code="dangerous-pickle", severity="warning", message=message)]
     message = (
-        f"Loading {blob.name} would import {_listed(others)}, beyond plain tensors. "
+        f"Loading {blob.name} would import {first_few(others, 5)}, beyond plain tensors. "
         "Nothing was run here, and those names were not judged."
     )
     return [Notice(code="pickle-imports", severity="note", message=message)] if others else []

@@ -5,7 +5,6 @@ lock, and a file that is damaged or from a newer gpuplan is passed over and neve
 """
 
 import contextlib
-import datetime
 import functools
 import os
 import time
@@ -14,11 +13,13 @@ from pathlib import Path
 
 import msgspec
 
+from ..core.clock import now
 from ..core.errors import InputError
 from ..core.files import write_atomically
-from ..core.text import clean, decode
+from ..core.text import clean
 from ..schema.common import Notice
 from ..schema.verifying import MatrixRates, VerifiedRun
+from . import versioned
 from .paths import data_folder
 
 FORMAT = 1
@@ -26,21 +27,12 @@ LARGEST_BYTES = 16 << 10
 MOST_FILES = 500
 KEPT = {MatrixRates: 5, VerifiedRun: 30}  # the newest, for each card
 DTYPES = ("fp32", "tf32", "fp16", "bf16")
-_NEWER, _NO_FILE = "is from a newer gpuplan", "is not a file"
 
 Record = MatrixRates | VerifiedRun
 
 
-class _Version(msgspec.Struct, frozen=True):
-    format: int
-
-
 def folder() -> Path:
     return data_folder() / "calibration"
-
-
-def now() -> str:
-    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
 def _files() -> list[Path]:
@@ -55,21 +47,12 @@ def _files() -> list[Path]:
 def _read(path: Path) -> Record | str:
     """The record, or what is wrong with the file."""
     try:
-        if not path.is_file():
-            return _NO_FILE
-        with path.open("rb") as file:
-            data = file.read(LARGEST_BYTES + 1)
-        if len(data) > LARGEST_BYTES:
-            return "is larger than 16 KiB"
-        text = decode(data)
-        if (version := msgspec.json.decode(text, type=_Version).format) != FORMAT:
-            return _NEWER if version > FORMAT else "is damaged"
-        record: Record = msgspec.json.decode(text, type=Record)
-    except OSError as error:
-        return f"cannot be read ({error.strerror})"
-    except (ValueError, RecursionError, msgspec.DecodeError):
-        return "is damaged"
-    return record
+        found: Record | None = versioned.read(
+            path, LARGEST_BYTES, lambda text: versioned.decoded(text, FORMAT, Record)
+        )
+    except versioned.Unusable as why:
+        return str(why)
+    return versioned.NO_FILE if found is None else found
 
 
 @functools.lru_cache(maxsize=1)
@@ -143,7 +126,7 @@ def clear() -> tuple[int, int]:
     """Delete every record but a newer gpuplan's. Returns how many went, and how many stay."""
     try:
         files = _files()
-        ours = [path for path in files if _read(path) not in (_NEWER, _NO_FILE)]
+        ours = [path for path in files if _read(path) not in (versioned.NEWER, versioned.NO_FILE)]
         for path in ours:
             path.unlink(missing_ok=True)
     except OSError as error:

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from ..core import clock
 from ..core.errors import InputError
 from ..core.text import clean
 from ..schema.common import Notice
@@ -19,10 +20,6 @@ from . import history_file
 LARGEST_BYTES = 16 << 20
 _LARGEST_ID = (1 << 63) - 1
 _UNREADABLE = (ValueError, TypeError, OverflowError, RecursionError, msgspec.MsgspecError)
-
-
-def _now() -> str:
-    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
 def _encodable(value: Any) -> Any:
@@ -55,7 +52,7 @@ def _entry(number: int, created_at: bytes, entry: bytes, result: bytes) -> Entry
 
 def add(entry: NewEntry) -> tuple[Entry, tuple[Notice, ...]]:
     """Raises `InputError` if it was not saved. `keep` gives a warning instead."""
-    now = _now()
+    now = clock.now()
     try:
         own = {name: getattr(entry, name) for name in NewEntry.__struct_fields__}
         fields = _encodable(msgspec.to_builtins(own))

@@ -1,6 +1,7 @@
 """A lock between processes, which the system drops when its holder ends."""
 
 import contextlib
+import errno
 import sys
 import time
 from collections.abc import Iterator
@@ -8,17 +9,23 @@ from pathlib import Path
 
 _WAIT_SECONDS = 5.0
 
-if sys.platform == "win32":
-    import msvcrt
 
-    def _lock(handle: int) -> None:
-        msvcrt.locking(handle, msvcrt.LK_NBLCK, 1)
+def try_lock(handle: int) -> bool:
+    """False while another holds it. Raises `OSError` where the disk has no locks."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
 
-else:
-    import fcntl
+            msvcrt.locking(handle, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
 
-    def _lock(handle: int) -> None:
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        if sys.platform != "win32" and error.errno not in (errno.EAGAIN, errno.EACCES):
+            raise
+        return False
+    return True
 
 
 @contextlib.contextmanager
@@ -29,10 +36,6 @@ def taking_turns(path: Path) -> Iterator[None]:
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             handle = stack.enter_context(path.open("ab")).fileno()
-            while time.monotonic() < deadline:
-                try:
-                    _lock(handle)
-                    break
-                except (BlockingIOError, PermissionError):
-                    time.sleep(0.01)
+            while not try_lock(handle) and time.monotonic() < deadline:
+                time.sleep(0.01)
         yield

@@ -14,9 +14,10 @@ import msgspec
 from msgspec.structs import replace
 
 from ..core.files import write_atomically
-from ..core.text import clean, decode
+from ..core.text import clean
 from ..schema.common import Notice
 from ..schema.profiles import Profile, Run
+from . import versioned
 from .locks import taking_turns
 from .paths import data_folder
 
@@ -30,10 +31,6 @@ _saving = threading.Lock()
 
 class _Header(msgspec.Struct, frozen=True):
     schema: str
-
-
-class _Unreadable(Exception):
-    """Its text completes "The file ..."."""
 
 
 def folder() -> Path:
@@ -72,33 +69,24 @@ def _checked(run: Run) -> Run:
     return replace(run, gpu=run.gpu and clean(run.gpu), measured_at=clean(run.measured_at))
 
 
-def _read(path: Path) -> Profile | None:
-    try:
-        if path.exists() and not path.is_file():
-            raise _Unreadable("is not a file")
-        with path.open("rb") as file:
-            data = file.read(LARGEST_BYTES + 1)
-        if len(data) > LARGEST_BYTES:
-            raise _Unreadable("is larger than 4 MiB")
-        text = decode(data)
-        kind, _, version = msgspec.json.decode(text, type=_Header).schema.partition("/")
-        if kind != _KIND:
-            raise _Unreadable("is not one of gpuplan's (`gpuplan profile --import` reads others)")
-        if int(version) != _VERSION:
-            raise _Unreadable("is from a newer gpuplan" if int(version) > 0 else "is damaged")
-        found = msgspec.json.decode(text, type=Profile)
-        return replace(
-            found,
-            config_hash=clean(found.config_hash),
-            models=tuple(map(clean, found.models)),
-            runs=tuple(map(_checked, found.runs)),
+def _parsed(text: str) -> Profile:
+    kind, _, version = msgspec.json.decode(text, type=_Header).schema.partition("/")
+    if kind != _KIND:
+        raise versioned.Unusable(
+            "is not one of gpuplan's (`gpuplan profile --import` reads others)"
         )
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError as error:
-        raise _Unreadable(f"cannot be read ({error.strerror})") from None
-    except (ValueError, RecursionError, msgspec.DecodeError):
-        raise _Unreadable("is damaged") from None
+    versioned.check_version(int(version), _VERSION)
+    found = msgspec.json.decode(text, type=Profile)
+    return replace(
+        found,
+        config_hash=clean(found.config_hash),
+        models=tuple(map(clean, found.models)),
+        runs=tuple(map(_checked, found.runs)),
+    )
+
+
+def _read(path: Path) -> Profile | None:
+    return versioned.read(path, LARGEST_BYTES, _parsed)
 
 
 def _unreadable(message: str) -> Notice:
@@ -131,7 +119,7 @@ def stored(*prefixes: str) -> tuple[list[tuple[Path, Profile]], list[Notice]]:
             continue
         try:
             profile = _read(path)
-        except _Unreadable as why:
+        except versioned.Unusable as why:
             notices.append(_unreadable(f"The stored profile {path} {why} and is not used."))
             continue
         if profile and profile.runs:
@@ -153,7 +141,7 @@ def save(profile: Profile) -> tuple[Path, int, list[Notice]]:
             path = folder() / (f"{name}.json" if number == 1 else f"{name}.{number}.json")
             try:
                 before = _read(path)
-            except _Unreadable as why:
+            except versioned.Unusable as why:
                 if not path.exists():  # it is the folder that is at fault
                     raise OSError(0, f"it {why}") from None
                 notices.append(_unreadable(f"The stored profile {path} {why} and is left alone."))

@@ -99,7 +99,7 @@ def _checked(name: str, value: object) -> Any:
     if name == "gpu" and type(value) is int:  # gpu = 4090
         value = str(value)
     several = isinstance(default, tuple)
-    items = value if several and isinstance(value, list) else [value]
+    items: list[Any] = value if several and isinstance(value, list) else [value]
     if not all(isinstance(item, str) and item.strip() for item in items):
         raise ValueError(f"{name} must be {'a list of paths' if several else 'text'}, in quotes")
     if any(re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", item) for item in items):

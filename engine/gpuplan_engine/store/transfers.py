@@ -2,32 +2,24 @@
 
 import datetime
 import hashlib
-import itertools
 import re
 from pathlib import Path
 
 import msgspec
 
 from ..core.files import write_atomically
-from ..core.text import clean, decode
+from ..core.text import clean
 from ..schema.bench import Copy, Measurement, Point
 from ..schema.common import Notice
+from . import versioned
 from .paths import data_folder
 
 FORMAT = 1
 LARGEST_BYTES = 1 << 20
 
 
-class _Version(msgspec.Struct, frozen=True):
-    format: int
-
-
-class _File(_Version, frozen=True):
+class _File(versioned.Versioned, frozen=True):
     measurement: Measurement
-
-
-class _Unreadable(Exception):
-    """Its text completes "The file ..."."""
 
 
 def path(uuid: str) -> Path:
@@ -55,23 +47,14 @@ def _sound(found: Measurement, uuid: str) -> bool:
 
 
 def _read(uuid: str) -> Measurement | None:
-    try:
-        with path(uuid).open("rb") as file:
-            data = file.read(LARGEST_BYTES + 1)
-        if len(data) > LARGEST_BYTES:
-            raise _Unreadable("is larger than 1 MiB")
-        text = decode(data)
-        if (version := msgspec.json.decode(text, type=_Version).format) > FORMAT:
-            raise _Unreadable("is from a newer gpuplan")
-        found = msgspec.json.decode(text, type=_File).measurement
-        if version != FORMAT or not _sound(found, uuid):
-            raise _Unreadable("is damaged")
-    except (FileNotFoundError, NotADirectoryError):
+    def parsed(text: str) -> Measurement:
+        stored: _File = versioned.decoded(text, FORMAT, _File)
+        if not _sound(stored.measurement, uuid):
+            raise ValueError("an impossible figure")
+        return stored.measurement
+
+    if (found := versioned.read(path(uuid), LARGEST_BYTES, parsed)) is None:
         return None
-    except OSError as error:
-        raise _Unreadable(f"cannot be read ({error.strerror})") from None
-    except (ValueError, RecursionError, msgspec.DecodeError):
-        raise _Unreadable("is damaged") from None
     replace = msgspec.structs.replace
     return replace(
         found,
@@ -88,7 +71,7 @@ def latest(uuid: str | None) -> tuple[Measurement | None, tuple[Notice, ...]]:
     """None if that GPU was never measured, and None with a notice if its file is of no use."""
     try:
         return _read(uuid) if uuid else None, ()
-    except _Unreadable as why:
+    except versioned.Unusable as why:
         message = (
             f"The stored transfer test, {path(uuid or '')}, {why} and is not used. "
             "Run `gpuplan transfer` to measure again."
@@ -105,9 +88,8 @@ def save(measurement: Measurement) -> tuple[Path, tuple[Notice, ...]]:
     notices: tuple[Notice, ...] = ()
     try:
         _read(measurement.uuid)
-    except _Unreadable as why:
-        names = (target.with_suffix(f".kept-{number}.json") for number in itertools.count(1))
-        kept = target.rename(next(name for name in names if not name.exists()))
+    except versioned.Unusable as why:
+        kept = versioned.set_aside(target)
         message = clean(f"The earlier transfer test {why}. It is kept as {kept}.")
         notices = (Notice(code="transfer-set-aside", severity="note", message=message),)
     own = {field: getattr(measurement, field) for field in Measurement.__struct_fields__}

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..core.errors import InputError
+from ..core.text import first_few
 from ..schema.common import Notice
 from ..sources.headers import SAFETENSORS, SUFFIXES
 
@@ -85,7 +86,7 @@ def usual(found: Iterable[Candidate], folder: str) -> Candidate | None:
 
 
 def listed(names: Sequence[str], most: int = MOST_LISTED) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+    return first_few(names, most)
 
 
 def choose(found: Sequence[Candidate], where: str, folder: str = "", tag: str = "") -> Candidate:

@@ -34,7 +34,7 @@ def users_shell() -> ShellName:
         try:
             names = (parent.name().lower() for parent in psutil.Process().parents())
             return next((_PROGRAMS[name] for name in names if name in _PROGRAMS), "powershell")
-        except psutil.Error:
+        except (psutil.Error, OSError):
             return "powershell"
 
 

@@ -20,7 +20,7 @@ from gpuplan_engine.schema.envelopes import UNKNOWN_OF_STAGES, answer_line
 from gpuplan_engine.schema.stages import StagesReport
 
 from ...present.look import BAD, Look
-from ...present.terminal import WIDEST, _drawer
+from ...present.terminal import WIDEST, drawer
 from .. import paths
 from ..screens.prompt import Prompt
 from ..widgets.background import Background
@@ -47,7 +47,7 @@ def as_text(handouts: Sequence[Handout], *, unicode: bool = True) -> str:
         if not each.uncopied:
             with contextlib.suppress(InputError):  # the report is of use without its command
                 lines += [f"$ {quoting.line([each.words], quoting.users_shell())}", ""]
-        parts = [_drawer(each.report)(each.report, WIDEST, look, details=False)]
+        parts = [drawer(each.report)(each.report, WIDEST, look, details=False)]
         for part in [*parts, each.more(WIDEST, look)] if each.more else parts:
             drawn = console.render_lines(part, pad=False)
             lines += ["".join(segment.text for segment in row).rstrip() for row in drawn] + [""]

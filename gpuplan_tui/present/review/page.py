@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from gpuplan_engine.core.text import clean
+from gpuplan_engine.core.text import clean, counted
 from gpuplan_engine.schema.common import Notice
 from gpuplan_engine.schema.review import (
     AnalyzeReport,
@@ -33,21 +33,17 @@ _SHOWN_ELSEWHERE = ("unread", "partly-read", "fix-withheld")
 _MOST_FINDINGS, _MOST_EXPLAINED, _MOST_NAMES, _FEWEST_FOR_BARS = 40, 5, 4, 3
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{('es' if noun.endswith('x') else 's') * (number != 1)}"
-
-
 def _worst(findings: Iterable[Finding]) -> str:
     return min((finding.severity for finding in findings), key=_SEVERITIES.index)
 
 
 def _verdict(report: AnalyzeReport, look: Look) -> Text:
     unread = sum(file.state != "read" for file in report.files)
-    files = _count(len(report.files), "file")
+    files = counted(len(report.files), "file")
     if found := report.findings:
-        level, word = _worst(found), _count(len(found), "finding").upper()
+        level, word = _worst(found), counted(len(found), "finding").upper()
         counts = Counter(finding.severity for finding in found)
-        said = ", ".join(_count(counts[name], name) for name in _SEVERITIES if counts[name])
+        said = ", ".join(counted(counts[name], name) for name in _SEVERITIES if counts[name])
         holding = len({finding.path for finding in found})
         said += f" in {holding:,} of {files}" * (len(report.files) > 1)
         said += f"; {unread:,} not wholly read" * bool(unread)
@@ -58,7 +54,7 @@ def _verdict(report: AnalyzeReport, look: Look) -> Text:
         said = f"{unread:,} of {files} not wholly read"
         said += "; no findings in the rest" * (word == "INCOMPLETE")
     else:
-        level, word, said = "ok", "NO FINDINGS", f"{files}, {_count(len(report.rules), 'rule')}"
+        level, word, said = "ok", "NO FINDINGS", f"{files}, {counted(len(report.rules), 'rule')}"
     fancy, _, colour = SIGNS[level]
     badge = f" {fancy} {word} " if look.unicode else f" {word} "
     style = f"bold #ffffff on {colour}" if look.colour else "bold reverse"
@@ -151,10 +147,10 @@ def _gate(gate: Gate) -> tuple[Text, str]:
     level = {"note": "", "warning": " of warning or worse", "error": " that is an error"}
     if gate.passed:
         return Text("Gate passed:", f"bold {GOOD}"), f"no finding{level[gate.fail_on]}."
-    causes = [f"{_count(gate.findings, 'finding')} at {gate.fail_on} or above"] * bool(
+    causes = [f"{counted(gate.findings, 'finding')} at {gate.fail_on} or above"] * bool(
         gate.findings
     )
-    causes += [f"{_count(gate.files, 'file')} not wholly read"] * bool(gate.files)
+    causes += [f"{counted(gate.files, 'file')} not wholly read"] * bool(gate.files)
     return Text("Gate failed:", f"bold {BAD}"), " and ".join(causes) + "."
 
 
@@ -170,11 +166,11 @@ def _footer(report: AnalyzeReport, hidden: str, details: bool) -> RenderableType
         listed = ", ".join(names[: len(names) - more]) + f" and {more:,} more" * bool(more)
         rows.append(("Left out:", f"{listed}."))
     if ignored := sum(file.ignored for file in report.files):
-        rows.append(("Ignored:", f"{_count(ignored, 'finding')}, by comments."))
+        rows.append(("Ignored:", f"{counted(ignored, 'finding')}, by comments."))
     if hidden:
         rows.append(("More:", f"--details shows {hidden}."))
     if exact := [f for f in report.findings if f.fix and f.fix.classes == ("exact",)]:
-        words = f"--patch prints {_count(len(exact), 'exact fix')} as a diff."
+        words = f"--patch prints {counted(len(exact), 'exact fix')} as a diff."
         rows.append(("Next:", words))
     elif fixable := next((f for f in report.findings if f.fix), None):
         rows.append(("Next:", f"--patch --rule {fixable.rule} prints that rule's fix as a diff."))

@@ -7,7 +7,7 @@ from typing import Literal
 
 from rich.text import Text
 
-from gpuplan_engine.core.text import clean
+from gpuplan_engine.core.text import clean, counted
 from gpuplan_engine.core.units import format_duration, format_size
 from gpuplan_engine.schema.stages import StagesReport, WorkflowRequest
 
@@ -247,7 +247,7 @@ class Page:
             (sum(notice.severity == "note" for notice in report.notices), "note", "dim"),
             (len(report.assumptions), "assumption", "dim"),
         )
-        held = [Text(words.counted(count, noun), style) for count, noun, style in counts if count]
+        held = [Text(counted(count, noun), style) for count, noun, style in counts if count]
         listed = Text(", ").join(held[: 4 if self._roomy else 2]) or Text("method", "dim")
         keys = Text.assemble(
             (" Space", "bold"), (": more  ", "dim"), ("a", "bold"), (": ", "dim"), listed, " "

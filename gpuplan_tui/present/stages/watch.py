@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from gpuplan_engine.core.errors import GpuplanError
+from gpuplan_engine.core.text import counted
 from gpuplan_engine.core.units import format_duration, format_size
 from gpuplan_engine.schema.profiles import Job, ProfileReport
 
 from ..look import BAD, DOUBTFUL, GOOD, Look
 from .chart import WEIGHTS
-from .words import counted, cut, plain, wrapped
+from .words import cut, plain, wrapped
 
 _INVITATION = (
     "Run the workflow in ComfyUI while this watches, and its measured peak and time join the "

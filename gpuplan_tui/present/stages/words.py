@@ -7,8 +7,8 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from gpuplan_engine.core.text import clean
-from gpuplan_engine.core.units import format_duration, format_size
+from gpuplan_engine.core.text import clean, counted
+from gpuplan_engine.core.units import format_bandwidth, format_duration, format_size
 from gpuplan_engine.schema.profiles import Measured
 from gpuplan_engine.schema.stages import StagesReport, WorkflowRequest, slower_words
 
@@ -25,10 +25,6 @@ Row = tuple[Text | str, Text | str]
 
 def plain(text: str, style: str = "") -> Text:
     return Text(clean(text), style)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def size(size_bytes: int | None) -> str:
@@ -196,7 +192,7 @@ def rate(report: StagesReport) -> str | None:
     if (link := report.link) is None:
         return None
     basis = "measured" if link.basis == "measured" else "not measured"
-    return f"{link.bytes_per_second / 1e9:.3g} GB/s, {basis}"
+    return f"{format_bandwidth(link.bytes_per_second)}, {basis}"
 
 
 def measured_words(measured: Measured) -> Text:

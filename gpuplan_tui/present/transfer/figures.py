@@ -4,8 +4,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from gpuplan_engine.bench.judging import format_rate
-from gpuplan_engine.core.units import format_duration, format_size
+from gpuplan_engine.core.units import format_bandwidth, format_duration, format_size
 from gpuplan_engine.schema.bench import Copy, TransferReport
 
 from ..look import BAD, DOUBTFUL, GOOD, Look
@@ -37,7 +36,7 @@ def headline(report: TransferReport, look: Look) -> Text:
     sign, word, colour = _VERDICTS[report.link_verdict]
     line = badge(f"{look.sign(sign, '')} {word}".strip(), colour, look)
     if copy := report.copy_of("h2d", "pinned") or report.copy_of("h2d", "pageable"):
-        line.append(f" {format_rate(copy.bytes_per_second)} to the GPU", "bold")
+        line.append(f" {format_bandwidth(copy.bytes_per_second)} to the GPU", "bold")
         if copy.host_memory == "pageable":
             line.append(", pageable")
         if copy.link_share is not None:
@@ -89,8 +88,8 @@ def bars(report: TransferReport, width: int, look: Look) -> Text:
         else:
             line.append("crosses no link".ljust(room)[:room], "dim")
         median, rest = columns(
-            format_rate(rate),
-            format_rate(copy.best_bytes_per_second),
+            format_bandwidth(rate),
+            format_bandwidth(copy.best_bytes_per_second),
             _share(copy),
             format_duration(copy.seconds_per_gib),
             short_size(copy.size_bytes),
@@ -147,7 +146,8 @@ def every_size(report: TransferReport) -> RenderableType:
             measured.append({point.size_bytes: point for point in copy.sizes})
     for size in sorted({size for points in measured for size in points}):
         cells = (
-            f"{format_rate(point.bytes_per_second)} ({format_rate(point.best_bytes_per_second)})"
+            f"{format_bandwidth(point.bytes_per_second)} "
+            f"({format_bandwidth(point.best_bytes_per_second)})"
             if (point := points.get(size))
             else "-"
             for points in measured

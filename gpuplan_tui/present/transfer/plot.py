@@ -6,7 +6,7 @@ from itertools import pairwise
 from rich.text import Text
 
 from gpuplan_engine.bench.choosing import QUICK_SIZES, SIZES
-from gpuplan_engine.bench.judging import format_rate
+from gpuplan_engine.core.units import format_bandwidth
 from gpuplan_engine.schema.bench import Measurement
 
 from ..bars import Cell, joined
@@ -94,7 +94,7 @@ def plot(report: Measurement, width: int, height: int, look: Look) -> Text:
     for row, cells in enumerate(canvas.cells):
         rate = limit if row == limit_row else top * (1 - row / (rows - 1))
         labelled = row == limit_row or (row % (2 if rows < 12 else 3) == 0 and (points or limit))
-        label = "0" if row == rows - 1 else format_rate(rate) if labelled else ""
+        label = "0" if row == rows - 1 else format_bandwidth(rate) if labelled else ""
         axis = label.rjust(_AXIS - 1) + look.sign("│", "|"), BAD if row == limit_row else "dim"
         lines.append(joined([axis, *cells]))
     columns = {size: int(place(size, 0)[0]) for size in ticks}

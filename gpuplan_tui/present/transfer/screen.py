@@ -6,9 +6,9 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from gpuplan_engine.bench.choosing import Choice
-from gpuplan_engine.bench.judging import format_rate, link_limit
+from gpuplan_engine.bench.judging import link_limit
 from gpuplan_engine.core.errors import GpuplanError
-from gpuplan_engine.core.units import format_size
+from gpuplan_engine.core.units import format_bandwidth, format_size
 from gpuplan_engine.schema.bench import Link, Measurement, TransferProgress, TransferReport
 
 from ..blocks import notice_label, pairs, spaced
@@ -71,7 +71,7 @@ def invitation(choice: Choice, width: int, height: int, look: Look) -> Renderabl
         nothing = Measurement(name=None, uuid=None, measured_at="", copies=(), link=rated)
         empty_plot = plot(nothing, width, min(height - _INVITING_ROWS, _TALLEST_PLOT), look)
         link = f"PCIe Gen{device.link_generation_max} x{device.link_width_max}"
-        rows.append(("On paper", f"{link} carries {format_rate(limit)} each way."))
+        rows.append(("On paper", f"{link} carries {format_bandwidth(limit)} each way."))
     if device.memory_free_bytes is not None:
         busy = device.utilization_percent
         also = "" if busy is None else f", and the GPU was {busy}% busy"

@@ -47,7 +47,7 @@ def ask(capsys, monkeypatch):
 def test_listing_and_its_filters(ask, monkeypatch):
     assert ask()["entries"] == []
     with monkeypatch.context() as patch:
-        patch.setattr(history, "_now", lambda: "2020-01-05T00:00:00+00:00")
+        patch.setattr(history.clock, "now", lambda: "2020-01-05T00:00:00+00:00")
         save(1, "Old run")
     save(1, "new run", "demo", "NVIDIA RTX 4090")
     save(1, "other")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ...catalog.pcie import LANE_BYTES_PER_SECOND, PINNED_SHARE
+from ...core.units import format_bandwidth
 from ...schema.estimate import EstimateRequest
 from ...schema.gpus import Gpu
 from ...schema.trace import Trace
@@ -84,13 +85,13 @@ def _to_the_host(gpu: Gpu, *, pinned: bool, both_ways: bool) -> tuple[float, str
         if there:
             rate = 2 / (1 / there + 1 / back) if both_ways and back else there
             return rate, (
-                f"{rate / 1e9:.3g} GB/s, as measured on this GPU with "
+                f"{format_bandwidth(rate)}, as measured on this GPU with "
                 f"{'pinned' if pinned else 'pageable'} memory on {measured.measured_at[:10]}"
             )
     rate = _pcie(gpu) * (PINNED_SHARE if pinned else _PAGEABLE_SHARE)
     link = f"assumed for PCIe {gpu.pcie_gen or 4} x{gpu.pcie_lanes or 16}"
     if gpu.target:
-        return rate, f"{rate / 1e9:.3g} GB/s, {link}: `gpuplan transfer` measures it"
+        return rate, f"{format_bandwidth(rate)}, {link}: `gpuplan transfer` measures it"
     return rate, f"{rate / 1e9:.0f} GB/s, {link}"
 
 

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from ...core.clock import now
 from ...schema.common import Notice
 from ...schema.estimate import EstimateReport
 from ...schema.history import NewEntry
@@ -32,7 +33,7 @@ def saved(
                 card=report.gpu.name,
                 total_bytes=None,
                 torch_version=found.torch_version,
-                measured_at=calibration.now(),
+                measured_at=now(),
                 job=job_digest(trace, request),
                 architecture=report.architecture[:200],
                 predicted_allocated_bytes=int(rows["peak_allocated"].predicted or 0),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import difflib
 import importlib
+import importlib.machinery
 import importlib.util
 import inspect
 import io
@@ -92,7 +93,8 @@ def _import_file(path: Path) -> Any:
     if len(parts) > 1:
         return importlib.import_module(".".join(parts))
     name = path.stem if path.stem not in sys.modules else f"_traced_{path.stem}"
-    spec = importlib.util.spec_from_file_location(name, path)
+    loader = importlib.machinery.SourceFileLoader(name, str(path))  # NET.PY too
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

@@ -91,7 +91,3 @@ def paragraphs(blocks: Iterable[list[Text]], *, gaps: bool = True) -> list[Text]
 
 def keys(*pairs: tuple[str, str]) -> Text:
     return Text("   ").join(Text.assemble((key, "bold"), " ", words) for key, words in pairs)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from gpuplan_engine.core.text import counted
+
 from ....present.look import Look
-from .fitting import counted, folded
+from .fitting import folded
 
 _MOST_LINES = 2000
 _LONGEST_LINE = 4000

@@ -9,7 +9,7 @@ from textual.containers import Container, Horizontal, Vertical
 from textual.widgets import Label
 
 from gpuplan_engine.api import GpuplanError
-from gpuplan_engine.core.text import clean
+from gpuplan_engine.core.text import clean, counted
 from gpuplan_engine.schema.agent import Benchmark
 
 from ....present.look import DOUBTFUL
@@ -17,7 +17,7 @@ from ...shared import shared_of
 from ...widgets.drawing import Drawing, look_of
 from ...widgets.fields import TextField
 from . import code, run_words, words
-from .fitting import counted, cut, ending, keys, prose, spread
+from .fitting import cut, ending, keys, prose, spread
 from .marks import BLUE, FIXES, GREY, badge, classes_of, gravest
 from .pane import Pane
 from .rows import name_of

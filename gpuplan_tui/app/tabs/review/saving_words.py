@@ -5,6 +5,7 @@ import shlex
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from gpuplan_engine.core.text import counted
 from gpuplan_engine.core.units import format_size
 from gpuplan_engine.schema.common import Notice
 from gpuplan_engine.schema.dry_run import DryRunReport, PatchEffect
@@ -13,7 +14,7 @@ from ....present import dry_run, estimate
 from ....present.bars import stack
 from ....present.blocks import notice_label, pairs, spaced
 from ....present.look import BAD, DOUBTFUL, GOOD, TENSORS, Look
-from .fitting import counted, keys, spread
+from .fitting import keys, spread
 from .marks import GREY, badge
 
 _FIGURES = 44  # the cells of a row that are not bars

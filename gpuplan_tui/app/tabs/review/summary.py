@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from rich.text import Text
 
+from gpuplan_engine.core.text import counted
 from gpuplan_engine.schema.review import FileReview
 
 from ....present.look import BAD, DOUBTFUL, GOOD, Look
-from .fitting import counted, cut
+from .fitting import cut
 from .marks import FILES, FIXES, SEVERITIES, Mark, badge, classes_of, gravest
 
 _LABEL = 9

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from rich.text import Text
 
 from gpuplan_engine.api import GpuplanError
-from gpuplan_engine.core.text import clean
+from gpuplan_engine.core.text import clean, counted
 from gpuplan_engine.schema.common import Notice
 from gpuplan_engine.schema.review import Advice, AnalyzeReport, FileReview, Finding
 
 from ....present.blocks import notice_label
 from ....present.look import BAD, DOUBTFUL, Look
 from .choices import EXACT, Choices
-from .fitting import counted, ending, keys, paragraphs, prose, spread
+from .fitting import ending, keys, paragraphs, prose, spread
 from .marks import FILES, FIXES, SEVERITIES, badge, classes_of
 from .rows import Group, Row, name_of
 

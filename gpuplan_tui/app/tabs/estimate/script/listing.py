@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from gpuplan_engine.core.text import counted
+
 from .....present import margin
 from .....present.look import DOUBTFUL, Look
 from .....present.margin import Mark
 from .....present.review import code_line
-from ...review.fitting import counted, folded
+from ...review.fitting import folded
 
 _LONGEST_WHOLE, _AROUND = 3000, 30  # lines: a longer file is shown only around its marks
 _LONGEST_LINE = 4000

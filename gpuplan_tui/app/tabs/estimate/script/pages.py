@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from gpuplan_engine.core.text import counted
 from gpuplan_engine.core.units import format_size
 from gpuplan_engine.schema.dry_run import DryRunReport
 
@@ -15,7 +16,7 @@ from .....present.margin import Mark
 from .....present.plot import timeline_plot
 from ....scripts.consent import READONLY
 from ....scripts.words import OUTDATED, flags_as_fields, printed
-from ...review.fitting import counted, cut, keys, spread
+from ...review.fitting import cut, keys, spread
 
 _PLOT_ROWS, _LEAST_NAME = 11, 12
 _WHAT = (
