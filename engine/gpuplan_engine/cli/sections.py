@@ -30,8 +30,8 @@ class Sectioned(click.Command):
         except click.NoSuchOption as error:
             for flags, words in self._instead.items():
                 if error.option_name.replace("_", "-") in flags.split():
-                    error.message = f"No such option '{error.option_name}'. {words}"
-                    error.possibilities = None
+                    message = f"No such option '{error.option_name}'. {words}"
+                    raise click.NoSuchOption(error.option_name, message, ctx=ctx) from None
             raise
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -2,6 +2,7 @@ import socket
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from gpuplan_engine.api import EstimateRequest
 from gpuplan_engine.store.paths import data_folder
@@ -81,6 +82,15 @@ async def test_a_bare_large_size_is_asked_about_and_a_key_keeps_to_one_gpu():
         assert {row.gpus for row in tab.board.rows} == {1}
         await pilot.press("Y")
         assert pilot.app.clipboard.endswith("--gpus 1")
+
+
+async def test_the_cursor_starts_on_the_best_value_and_not_on_a_cheaper_tight_offer():
+    async with opened().run_test(size=SIZE) as pilot:
+        tab = await planned(pilot)
+        first, second = [row for row in tab.board.rows if row.verdict == "fits"][:2]
+        options = (replace(first, verdict="tight"), second)
+        tab.board.show(replace(tab.report, options=options, best_value=second.id))
+        assert tab.board.rows[0].id == first.id and tab.board.selected.id == second.id
 
 
 async def test_hand_over_copies_and_saves_but_never_overwrites():

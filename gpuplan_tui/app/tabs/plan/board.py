@@ -82,7 +82,11 @@ class OfferBoard(Vertical, can_focus=True):
 
     @property
     def _cursor(self) -> int:
-        return next((place for place, row in enumerate(self.rows) if row.id == self._chosen), 0)
+        """At first on the best value, which `--launch` takes too: a cheaper row is tight."""
+        places = {row.id: place for place, row in enumerate(self.rows)}
+        by_cost = self._order == "Cost" and not self._reversed
+        best = self.report.best_value if self.report and by_cost else None
+        return places.get(self._chosen or "", places.get(best or "", 0))
 
     @property
     def selected(self) -> PlanOption | None:
