@@ -115,7 +115,8 @@ async def test_the_job_comes_from_the_estimate_tab_and_an_offer_goes_back():
     async with Shell().run_test(size=(134, 40)) as pilot:
         await pilot.press("plus", "5")
         tab = await planned(pilot)
-        assert tab.report.request.job.batch_size == 12 and "Cost against time" in screen(pilot.app)
+        assert tab.report.request.job.batch_size == 12
+        await shows(pilot, "Cost against time")
         await pilot.press("slash", *"4x 3090", "enter", "o")
         await shows(pilot, "On each of 4 with ddp")
         assert (pilot.app.shared.job.gpu, pilot.app.shared.job.gpus) == ("RTX 3090", 4)
