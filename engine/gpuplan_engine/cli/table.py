@@ -24,7 +24,7 @@ TASKS = (
     Task(
         "Will it fit?",
         (
-            "estimate example:llama-3.1-8b --qlora --gpu rtx-4090 --advice",
+            "estimate example:llama-3.1-8b --qlora --amp bf16 --gpu l4 --advice",
             "dry-run train.py --gpu t4 -- --batch-size 64",
         ),
         (
@@ -38,7 +38,7 @@ TASKS = (
     ),
     Task(
         "Where does it run cheapest?",
-        ("plan example:llama-3.1-8b --qlora --checkpointing --tokens 100M",),
+        ("plan example:llama-3.1-8b --qlora --amp bf16 --tokens 100M",),
         (
             Entry("plan", "plan", "The cheapest and the fastest machine for a job"),
             Entry("prices", "prices", "List or refresh the prices, or add your own"),

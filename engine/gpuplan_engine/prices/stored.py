@@ -49,8 +49,12 @@ def path(provider: str) -> Path:
 
 def read(provider: str) -> list[Offer]:
     """Empty if the provider has never been refreshed. Raises `versioned.Unusable`."""
+    # Strict UTF-8: nobody edits this file, so any other byte is damage.
     copy: _Copy | None = versioned.read(
-        path(provider), LARGEST_BYTES, lambda text: versioned.decoded(text, FORMAT, _Copy)
+        path(provider),
+        LARGEST_BYTES,
+        lambda text: versioned.decoded(text, FORMAT, _Copy),
+        bytes.decode,
     )
     if copy is None:
         return []

@@ -40,7 +40,9 @@ def decoded(text: str, version: int, kind: Any) -> Any:
     return msgspec.json.decode(text, type=kind)
 
 
-def read(path: Path, most_bytes: int, parse: Callable[[str], _T]) -> _T | None:
+def read(
+    path: Path, most_bytes: int, parse: Callable[[str], _T], decode: Callable[[bytes], str] = decode
+) -> _T | None:
     """None if there is no such file. Raises `Unusable`, also for a `ValueError` from `parse`."""
     try:
         if path.exists() and not path.is_file():  # opening a pipe would wait for ever

@@ -194,7 +194,7 @@ def made_up():
         (lambda text: text.replace('"bytes_per_second":', '"bytes_per_second":-'), "damaged"),
         (lambda text: text.replace('"GPU-0', '"GPU-1'), "damaged"),
         (lambda text: "[" * 100_000, "damaged"),
-        (lambda text: text + " " * MIB, "larger than 1 MiB"),
+        (lambda text: text + " " * MIB, "over 1 MiB"),
     ],
 )
 def test_a_file_of_no_use_is_a_notice_and_is_kept(made_up, change, words):

@@ -142,7 +142,7 @@ def test_measured_bandwidth_prices_offloading():
 
     slow, fast = measured(1e9), measured(2e9)
     assert slow.step_seconds - fast.step_seconds == pytest.approx(124_439_808 * 4 / 2e9, rel=0.01)
-    assert any("1 GB/s, as measured on this GPU" in line for line in slow.assumptions)
+    assert any("1.00 GB/s, as measured on this GPU" in line for line in slow.assumptions)
     narrow = timed(link_generation_max=3, link_width_max=16, link_width=4)
     assert any("assumed for PCIe 3 x4" in line for line in narrow.assumptions)
 
@@ -214,7 +214,7 @@ def test_local_is_what_is_free_now_at_the_stored_bandwidth():
     result = local("desktop", " Local", "--offload", "optimizer")[1]["result"]
     assert (result["capacity_bytes"], result["request"]["gpu"]) == (16949 * MIB, "local")
     assert "is free now on GPU 0 (RTX 4090)" in result["assumptions"][-1]
-    assert any("5 GB/s, as measured" in line for line in result["speed"]["assumptions"])
+    assert any("5.00 GB/s, as measured" in line for line in result["speed"]["assumptions"])
 
 
 def test_local_follows_cuda_visible_devices():

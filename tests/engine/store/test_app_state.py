@@ -46,7 +46,8 @@ def test_writers_at_once_lose_none_of_each_others_fields():
 def test_a_damaged_file_is_said_and_kept(data):
     put(data)
     state, [notice] = app_state.load()
-    assert state == AppState() and "damaged" in notice.message
+    why = "over 1 MiB" if len(data) > 2**20 else "damaged"
+    assert state == AppState() and why in notice.message
     [notice] = app_state.update({"tab": "plan"})
     kept = app_state.path().with_suffix(".kept-1.json")
     assert kept.read_bytes() == data and str(kept) in notice.message
