@@ -1,10 +1,11 @@
 """The `gpuplan` command: the engine's command line, with text output and the app."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import TYPE_CHECKING
 
-from gpuplan_engine.cli.main import run
 from gpuplan_engine.core.errors import GpuplanError, InputError
 
 if TYPE_CHECKING:
@@ -78,4 +79,11 @@ class FrontEnd:
 
 
 def main() -> int:
+    # Collecting among the imports, and again at exit, would take a tenth of a quick command.
+    gc.disable()
+    from gpuplan_engine.cli.main import run
+
+    gc.freeze()
+    gc.enable()
+    atexit.register(gc.freeze)
     return run(sys.argv[1:], "gpuplan", FrontEnd())
