@@ -1,6 +1,5 @@
 """From a transformers config to its description."""
 
-import difflib
 from collections.abc import Mapping
 from typing import Any
 
@@ -61,6 +60,8 @@ def describe(
         raise f.bad("quantization_config", "must be an object")
     for key in overrides:
         if key not in f.asked and key not in config:
+            import difflib
+
             near = ", ".join(difflib.get_close_matches(key, sorted({*f.asked, *config}), 3, 0.3))
             raise InputError(
                 "model-arguments", f"The closed form knows no field {key}.", f"Nearest: {near}."

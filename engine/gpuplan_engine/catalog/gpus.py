@@ -1,7 +1,6 @@
 """The GPU catalogue, and finding a card by the name that someone typed."""
 
 import csv
-import difflib
 import functools
 import re
 from pathlib import Path
@@ -87,6 +86,8 @@ def find_gpu(name: str) -> Gpu:
     key, known = _key(name), _by_key()
     if key in known:
         return known[key]
+    import difflib
+
     near = [k for k in known if key and key in k] + difflib.get_close_matches(
         key[:40], known, 6, 0.5
     )

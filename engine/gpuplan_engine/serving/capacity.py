@@ -2,7 +2,8 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass
+
+import msgspec
 
 from ..catalog.gpus import DEFAULT_CONTEXT_BYTES, DEFAULT_CONTEXT_HIGH_BYTES
 from ..schema.common import Verdict
@@ -15,8 +16,7 @@ _GUESSED_WIDTH_MARGIN = 2
 _OTHER_VENDOR_MARGIN = 2
 
 
-@dataclass(frozen=True)
-class Load:
+class Load(msgspec.Struct, frozen=True):
     """What one GPU holds."""
 
     weights: Span

@@ -1,6 +1,5 @@
 """Checks a request once, where it enters, and settles other spellings of its values."""
 
-import difflib
 import os
 from typing import Any
 
@@ -63,6 +62,8 @@ def _spelled(value: str) -> str:
 def _choice(field: str, value: str, choices: tuple[str, ...]) -> str:
     if (typed := _spelled(value)) in choices:
         return typed
+    import difflib
+
     near = difflib.get_close_matches(typed[:40], choices, 1)
     raise bad_setting(
         f"{flag(field)} has no '{value[:40]}'." + (f" Did you mean {near[0]}?" if near else ""),

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from ..architectures import decoders
 from ..architectures.description import Architecture, Attention, DenseMlp, LatentAttention, Mixer

@@ -2,8 +2,9 @@
 
 import os
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
+
+import msgspec
 
 from ..architectures.description import Attention, DenseMlp, LatentAttention
 from ..schema.common import Notice
@@ -40,8 +41,7 @@ def whole_units(size: int, unit: int) -> int:
     return -(-size // unit)
 
 
-@dataclass(frozen=True)
-class Cache:
+class Cache(msgspec.Struct, frozen=True):
     """One GPU's cache. The range reaches `less` below the sum of its parts, and `more` above."""
 
     parts: tuple[CachePart, ...]
@@ -54,8 +54,7 @@ class Cache:
         return Span(size - self.less, size, size + self.more)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Job:
+class Job(msgspec.Struct, frozen=True, kw_only=True):
     """`request` has its defaults filled in. `dtype` is what the model computes in."""
 
     request: KvCacheRequest

@@ -1,7 +1,8 @@
 """What serving needs to know of a model, whether a config, a GGUF file or flags described it."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+import msgspec
 
 from ..architectures.description import Architecture, Attention, Mixer, Mlp
 from ..core.errors import InputError
@@ -11,8 +12,7 @@ from ..schema.common import Notice
 DTYPE_NAMES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Model:
+class Model(msgspec.Struct, frozen=True, kw_only=True):
     """`cached` pairs each mixer that keeps something with its layer's index, below `layers`.
 
     `hidden_size` and `vocab_size` are None, and `mlps` empty, where the source does not say.

@@ -3,8 +3,9 @@
 import functools
 import os
 import time
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from ..core.errors import InputError
 from ..core.paths import typed_path

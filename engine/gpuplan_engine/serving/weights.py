@@ -1,7 +1,6 @@
 """The weights that each GPU holds, or the reason that they are not known."""
 
 from collections import Counter
-from dataclasses import dataclass
 
 import msgspec
 
@@ -27,8 +26,7 @@ _FOR_ODD_ROWS = {"q4_k": "q5_0", "q5_k": "q5_1", "q6_k": "q8_0"}
 _LEAST_CAPABILITY = {"fp8": (8, 9), "mxfp4": (7, 5)}  # transformers' quantizers/
 
 
-@dataclass(frozen=True, kw_only=True)
-class Weights:
+class Weights(msgspec.Struct, frozen=True, kw_only=True):
     """`total` is the whole model's, and `stages` what each of an engine's stages holds."""
 
     total: int

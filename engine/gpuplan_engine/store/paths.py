@@ -1,9 +1,8 @@
 """Where settings, data, caches and logs live. `GPUPLAN_HOME` puts everything under one folder."""
 
 import os
+import sys
 from pathlib import Path
-
-import platformdirs
 
 
 def home() -> Path | None:
@@ -11,19 +10,29 @@ def home() -> Path | None:
     return Path(folder).expanduser() if folder else None
 
 
+def _usual(kind: str) -> Path:
+    import platformdirs
+
+    folder: Path = getattr(platformdirs, f"user_{kind}_path")("gpuplan", appauthor=False)
+    return folder
+
+
 def data_folder() -> Path:
     root = home()
-    return root / "data" if root else platformdirs.user_data_path("gpuplan", appauthor=False)
+    return root / "data" if root else _usual("data")
 
 
 def settings_file() -> Path:
-    folder = home() or platformdirs.user_config_path("gpuplan", appauthor=False)
-    return folder / "settings.toml"
+    """Every command asks, and importing platformdirs is a twentieth of a quick one."""
+    folder = home()
+    if folder is None and sys.platform == "linux" and "XDG_CONFIG_HOME" not in os.environ:
+        folder = Path(os.path.expanduser("~/.config/gpuplan"))
+    return (folder or _usual("config")) / "settings.toml"
 
 
 def cache_folder() -> Path:
     root = home()
-    return root / "cache" if root else platformdirs.user_cache_path("gpuplan", appauthor=False)
+    return root / "cache" if root else _usual("cache")
 
 
 def hub_cache() -> Path | None:

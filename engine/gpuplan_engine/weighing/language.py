@@ -4,10 +4,10 @@ import os
 import posixpath
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from urllib.parse import unquote
 
-from msgspec.structs import replace as changed
+from msgspec.structs import replace
 
 from ..core.cancel import CancelToken
 from ..core.errors import InputError
@@ -138,7 +138,7 @@ def _suggestions(served: _Served, asked: KvCacheRequest) -> list[Suggestion]:
         )
     if isinstance(served.engine, LlamaCpp) and asked.kv_dtype is None and not served.fits:
         try:
-            engine = settle(changed(asked, kv_dtype="q8_0"), job.model, job.gpu)
+            engine = settle(replace(asked, kv_dtype="q8_0"), job.model, job.gpu)
         except InputError:  # its heads are no whole blocks
             return found
         assert isinstance(engine, LlamaCpp)

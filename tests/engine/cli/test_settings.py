@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import platformdirs
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -83,6 +84,15 @@ def test_reads_as_people_save_it(encoding):
     found = stored.load().settings
     assert (found.gpu, found.readonly, found.tab) == ("4090", True, "plan")
     assert found.prices == (str(settings_file().with_name("q.csv")),)
+
+
+@pytest.mark.parametrize("chosen", [False, True])
+def test_the_file_is_where_the_platform_keeps_settings(chosen, monkeypatch, tmp_path):
+    monkeypatch.delenv("GPUPLAN_HOME")
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    if chosen:
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    assert settings_file().parent == platformdirs.user_config_path("gpuplan", appauthor=False)
 
 
 def test_a_windows_path_needs_no_escapes():
