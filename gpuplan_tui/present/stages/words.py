@@ -175,6 +175,7 @@ def _time(report: StagesReport, *, brief: bool) -> Text | None:
     if not report.sampling_seconds or (report.measured and report.measured.run_seconds):
         return None
     basis = ", not measured" if brief else ", from the GPU's rated speed; not measured"
+    basis += ", range unknown"
     seconds = format_duration(report.sampling_seconds), "bold"
     return Text.assemble("roughly ", seconds, " to sample", (basis, "dim"))
 
