@@ -18,6 +18,7 @@ ONLY_ON_LINUX = {
     """,
     "its scripts share one import of torch by forking": """
         engine/worker/scripts/test_script_endings.py::*
+        engine/worker/scripts/test_script_habits.py::*
         engine/worker/scripts/test_script_libraries.py::*
         engine/worker/scripts/test_script_runs.py::*
     """,
@@ -54,6 +55,9 @@ NOT_ON_WINDOWS = {
         engine/worker/guards/test_overlay.py::test_what_goes_round_the_replaced_functions_*
         engine/worker/guards/test_overlay.py::test_other_programs_cannot_change_files
         engine/worker/guards/test_overlay.py::test_linux_itself_stops_native_code
+    """,
+    "Windows does not let a working folder be deleted": """
+        tui/app/test_carrying.py::test_a_job_is_kept_once_the_working_folder_has_gone
     """,
     "is about the other systems": """
         engine/devices/test_pdh.py::test_elsewhere_it_is_unknown

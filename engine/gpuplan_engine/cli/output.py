@@ -1,5 +1,6 @@
 """Where a command's answer goes: one JSON document, or a front end's text."""
 
+import errno
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -33,7 +34,10 @@ def _reader_may_leave() -> Iterator[None]:
     """A closed pipe, as with `| head`, must not change the exit code: 1 means a failed gate."""
     try:
         yield
-    except BrokenPipeError:
+    except OSError as error:
+        on_windows = sys.platform == "win32" and error.errno == errno.EINVAL and not error.filename
+        if not (isinstance(error, BrokenPipeError) or on_windows):
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
