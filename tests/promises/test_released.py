@@ -14,7 +14,10 @@ import promises
 from promise_checks import Shapes, broken
 
 # A record never changes. A new release adds a line.
-RECORDS = {"0.1.0": "9a9cf29b8dfaa8ae08b3d14bbfbb82fc614947dcefcc6a74f0c935abb344bace"}
+RECORDS = {
+    "0.1.0": "9a9cf29b8dfaa8ae08b3d14bbfbb82fc614947dcefcc6a74f0c935abb344bace",
+    "0.2.0": "ae8f138ec038d609072a6d8d1380c3be7d619b77f519dc4284445465efeaf1d3",
+}
 
 
 @pytest.fixture(scope="module")
