@@ -61,6 +61,7 @@ NOT_ON_WINDOWS = {
     """,
     "is about the other systems": """
         engine/devices/test_pdh.py::test_elsewhere_it_is_unknown
+        tui/app/test_picker.py::test_a_path_is_read_as_the_commands_read_it
     """,
     "needs a file name that Windows refuses": """
         engine/agent/test_files.py::test_bytes_outside_the_edit['nnnn*]
@@ -81,6 +82,12 @@ NOT_UNDER_WINE = {
         engine/profiling/test_watching.py::test_a_run_that_cannot_be_stored_is_still_reported
         engine/profiling/test_watching.py::test_a_restart_loses_its_job_*
         engine/profiling/test_watching.py::test_the_servers_clock_may_be_wrong
+    """,
+    "in one process under Wine, torch crashes some time after errors have passed through it": """
+        engine/worker/test_plain_models.py::*
+    """,
+    "Wine lets a folder replace a file, which the guards refuse": """
+        engine/worker/guards/test_overlay.py::test_random_changes_look_as_they_do_on_a_real_copy
     """,
     "Wine cannot store a name that is not Unicode": """
         engine/agent/test_files.py::test_bytes_outside_the_edit['caf*]

@@ -200,13 +200,13 @@ class Overlay:
             node = source.found
             if os.path.normcase(source.path) == os.path.normcase(place.path) or node is place.node:
                 return
+            if place.node and not replacing:
+                fail(errno.EEXIST)
             if place.path.startswith(source.path + os.sep):
                 fail(errno.EINVAL)
             if source.path.startswith(place.path + os.sep):
                 fail(errno.ENOTEMPTY)
             if place.node:
-                if not replacing:
-                    fail(errno.EEXIST)
                 self._discard(place, node.kind == stat.S_IFDIR)
             if self.tree.in_place(source):
                 backing = self.tree.room(place)
