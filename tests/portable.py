@@ -83,9 +83,6 @@ NOT_UNDER_WINE = {
         engine/profiling/test_watching.py::test_a_restart_loses_its_job_*
         engine/profiling/test_watching.py::test_the_servers_clock_may_be_wrong
     """,
-    "in one process under Wine, torch crashes some time after errors have passed through it": """
-        engine/worker/test_plain_models.py::*
-    """,
     "Wine lets a folder replace a file, which the guards refuse": """
         engine/worker/guards/test_overlay.py::test_random_changes_look_as_they_do_on_a_real_copy
     """,

@@ -21,6 +21,8 @@ export WINEPREFIX="$work/prefix" WINEARCH=win64 WINEDEBUG=\${WINEDEBUG:--all} LA
 export WINEPATH="Z:$work/py;Z:$work/py/Library/bin"
 # Torch needs functions that Wine's C runtime lacks, and its OpenMP a NUMA call that Wine lacks.
 export WINEDLLOVERRIDES="mscoree=;mshtml=;winedbg.exe=d;ucrtbase=n,b" KMP_AFFINITY=disabled
+# Wine's C++ runtime corrupts the heap when an error passes through a kernel written in Python.
+WINEDLLOVERRIDES+=";vcruntime140,vcruntime140_1,msvcp140=n,b"
 export HF_HUB_DISABLE_SYMLINKS=1 # Wine only pretends to make them
 export PYTHONPYCACHEPREFIX="Z:$work/pycache" # apart from the bytecode that Linux runs
 ENV

@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 
 import pytest
@@ -111,7 +110,6 @@ def test_checkpointing_wraps_blocks_and_recomputes_under_autocast():
     job = {"seq_len": 512, "batch_size": 8, "training": True, "amp": "bf16"}
     result = report(Tied(), checkpointing=True, **job)
     assert "Checkpointing wraps 4 blocks (Block)." in result.assumptions
-    assert ("whole-recomputation" in codes(result)) == (sys.platform == "win32")
     assert (
         result.breakdown.activations_bytes < report(Tied(), **job).breakdown.activations_bytes / 2
     )

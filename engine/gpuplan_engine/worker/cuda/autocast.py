@@ -7,15 +7,12 @@ The installed torch says which operators are cast; the groups are those of ATen'
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
 import torch
-import torch.utils.checkpoint
 
-from ..notes import Notes
 from ..patching import replace
 
 _KEY = torch._C.DispatchKey.AutocastCUDA
@@ -94,28 +91,7 @@ def _autocast_operators() -> Iterator[tuple[str, Any]]:
             yield name, getattr(getattr(torch.ops.aten, name), overload or "default")
 
 
-def _recompute_whole_blocks(undo: ExitStack, notes: Notes) -> None:
-    """Checkpointing ends a recomputation early by raising. Where that passes through a Python
-    kernel, Windows' torch 2.13 crashes under Wine, with or without gpuplan."""
-    frames = torch.utils.checkpoint._CheckpointFrame
-    start = frames.__init__
-
-    def started(frame: Any, *args: Any, **kwargs: Any) -> None:
-        start(frame, *args, **kwargs)
-        if frame.early_stop and torch.is_autocast_enabled("cuda"):
-            frame.early_stop = False
-            notes.note(
-                "whole-recomputation",
-                "On Windows, a checkpointed block under autocast is recomputed to its end, where "
-                "PyTorch stops at the last tensor that it needs. Memory and time may read high.",
-            )
-
-    replace(undo, frames, "__init__", started)
-
-
-def install(library: torch.library.Library, undo: ExitStack, notes: Notes) -> None:
-    if sys.platform == "win32":
-        _recompute_whole_blocks(undo, notes)
+def install(library: torch.library.Library, undo: ExitStack) -> None:
     caster = _Caster()
     for name, overload in _autocast_operators():
         library.impl(overload, caster.kernel(name, overload), "AutocastCUDA")

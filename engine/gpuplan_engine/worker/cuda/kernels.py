@@ -116,5 +116,5 @@ def install(kernels: dict[Any, Callable[..., Any]], recorder: Recorder, undo: Ex
         warnings.simplefilter("ignore")  # torch warns of every kernel that is replaced
         for overload, kernel in kernels.items():
             library.impl(overload, without_facade(kernel), "AutogradMeta")
-        autocast.install(library, undo, recorder.notes)
+        autocast.install(library, undo)
     recorder.overrides.update(kernels)
