@@ -116,12 +116,16 @@ async def test_a_workflow_is_answered_again_and_one_that_has_gone_is_named_and_k
     async with Shell(remember=True, settings=settings).run_test(size=SIZE) as pilot:
         await fill(pilot, model="still.json", **{"staged-width": "640"})
         await shows(pilot, "FITS")
+        await fill(pilot, **{"staged-ram_bytes": "30GB"})
+        await until(pilot, lambda: pilot.app.query_one("StagedAnswer").report.request.ram_bytes)
+        ram = pilot.app.query_one("StagedAnswer").report.request.ram_bytes
     before = app_state.load()[0]
-    assert before.job.settings == {"width": 640} and before.models_dirs is None
+    assert before.job.settings == {"width": 640, "ram_bytes": ram} and before.models_dirs is None
     move_to("elsewhere")
     async with Shell(remember=True, settings=settings).run_test(size=SIZE) as pilot:
         await shows(pilot, "FITS")
         assert pilot.app.query_one("StagedAnswer").report.width == 640
+        assert pilot.app.query_one("StagedAnswer").report.request.ram_bytes == ram
         await until(pilot, lambda: pilot.app.query_one("StagedAnswer").has_focus)
     flow.unlink()
     async with Shell(remember=True).run_test(size=SIZE) as pilot:

@@ -85,6 +85,21 @@ async def test_a_dropped_image_is_answered_in_full_and_follows_the_keys(capsys):
     assert json.loads(capsys.readouterr().out)["result"]["total_bytes"] == last.total_bytes
 
 
+async def test_browsing_from_the_models_field_fills_that_field():
+    async with Shell().run_test(size=SIZE) as pilot:
+        await drop(pilot, VIDEO)
+        await shows(pilot, "3 files not found")
+        pilot.app.query_one("#staged-models_dirs").focus()
+        await pilot.press("ctrl+o")
+        await shows(pilot, "Use this folder")
+        await pilot.press(*"../store/")
+        await shows(pilot, "checkpoints")
+        await pilot.press("enter")
+        found = await answer(pilot, lambda report: report.verdict)
+        assert Path(found.request.workflow).samefile(VIDEO)
+        assert Path(*found.request.models_dirs).samefile("store")
+
+
 async def test_a_traces_settings_come_back_and_other_views_say_what_they_need():
     async with Shell().run_test(size=SIZE) as pilot:
         before = pilot.app.shared.job
