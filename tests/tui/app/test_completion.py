@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 from gpuplan_engine.catalog.gpus import all_gpus, find_gpu
@@ -19,4 +20,5 @@ def test_a_folder_that_is_typed_in_full_is_not_swapped_for_its_neighbour():
         Path(name).mkdir(parents=True)
     typed = "My AI/ComfyUI"
     assert offered(typed, paths.nearby(typed, folders=True))[0] == "My AI/ComfyUI/"
-    assert len(paths.nearby(r"My\ AI/Com", folders=True)) == 3
+    dropped = "My AI\\Com" if os.name == "nt" else r"My\ AI/Com"
+    assert len(paths.nearby(dropped, folders=True)) == 3

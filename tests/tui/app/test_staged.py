@@ -205,9 +205,10 @@ async def test_a_slow_reading_withdraws_the_verdict_and_is_cancelled(monkeypatch
         await pilot.press("y")
         assert "FITS" not in screen(pilot.app) and not pilot.app.clipboard
         await pilot.press("escape")
+        await shows(pilot, "cancelled")
         release.set()
         await pilot.pause(0.1)
-        await shows(pilot, "cancelled")
+        assert "cancelled" in screen(pilot.app)  # the late answer is dropped
         with pytest.raises(Exception, match="Cancelled"):
             tokens[0].check()
 
