@@ -140,7 +140,8 @@ class Shell(TerminalApp):
             self.shared.keeper.keep(theme=self.theme)
 
     def on_resize(self, event: events.Resize) -> None:
-        self.call_after_refresh(self._draw_tab_bar)
+        # Not after a refresh: that waits on the top screen, and is lost if it closes first.
+        self.call_later(self._draw_tab_bar)
 
     def _draw_tab_bar(self) -> None:
         pieces = [Content.styled(" gpuplan ", "bold $text-primary")]

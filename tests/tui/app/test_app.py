@@ -152,6 +152,17 @@ async def test_a_small_window_is_said():
         assert "FITS" in screen(pilot.app)
 
 
+async def test_that_is_taken_back_though_a_dialog_closes_as_the_window_grows():
+    async with Shell().run_test(size=(50, 12)) as pilot:
+        await pilot.press("question_mark")
+        await until(pilot, lambda: len(pilot.app.screen_stack) == 2)
+        pilot.app.screen._invoke_later = lambda *_: None  # it closes before its next frame
+        await pilot.resize_terminal(*SIZE)
+        await pilot.app.pop_screen()
+        await shows(pilot, "FITS")
+        assert "under 80x24" not in screen(pilot.app)
+
+
 @pytest.mark.parametrize("size", [SIZE, (140, 44)], ids=["80x24", "140x44"])
 def test_layout(snap_compare, size):
     assert snap_compare(Shell(), terminal_size=size)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from gpuplan_engine.api.transferring import transfer
 from gpuplan_engine.bench import simulated
 from gpuplan_engine.cards import scanning
+from gpuplan_engine.core.units import parse_size
 from gpuplan_engine.devices.simulated import Simulated
 from gpuplan_engine.estimate import estimator
 from gpuplan_engine.estimate.lookups import recent_or
@@ -113,12 +114,13 @@ async def test_a_workflow_is_answered_again_and_one_that_has_gone_is_named_and_k
     write_safetensors("store/checkpoints/sdxl.safetensors", checkpoint("sdxl", 2567 * 10**6))
     flow = Path(write(Path("still.json"), text_to_image())).resolve()
     settings = Settings(models_dirs=(os.path.abspath("store"),))
+    ram = parse_size("30GB")
     async with Shell(remember=True, settings=settings).run_test(size=SIZE) as pilot:
         await fill(pilot, model="still.json", **{"staged-width": "640"})
         await shows(pilot, "FITS")
         await fill(pilot, **{"staged-ram_bytes": "30GB"})
-        await until(pilot, lambda: pilot.app.query_one("StagedAnswer").report.request.ram_bytes)
-        ram = pilot.app.query_one("StagedAnswer").report.request.ram_bytes
+        pane = pilot.app.query_one("StagedAnswer")
+        await until(pilot, lambda: pane.report and pane.report.request.ram_bytes == ram)
     before = app_state.load()[0]
     assert before.job.settings == {"width": 640, "ram_bytes": ram} and before.models_dirs is None
     move_to("elsewhere")

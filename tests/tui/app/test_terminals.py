@@ -56,7 +56,6 @@ async def test_every_screen_is_ascii_and_colourless_and_survives_any_size(monkey
             await pilot.press(*keys.split())
             await shows(pilot, words)
             await until(pilot, lambda: not any(tab.busy for tab in app.query(Tab)))
-            await pilot.pause(0.1)  # the screen beneath a dialog is drawn a frame after it
             before = marked(app), app.focused, len(started)
             large = [(140, 44)] if re.search(r"\d", keys) else []  # only a tab lays out otherwise
             for size in (*large, (12, 4), SIZE):
