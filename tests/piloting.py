@@ -4,13 +4,23 @@ import asyncio
 import time
 from functools import partial
 
+from textual._context import visible_screen_stack
 from textual.widgets import Input
 
 SIZE = (80, 24)
 
 
+def strips(app):
+    """With the screens beneath, or a dialog that is first drawn here keeps a blank backdrop."""
+    token = visible_screen_stack.set(app._background_screens)
+    try:
+        return app.screen._compositor.render_strips()
+    finally:
+        visible_screen_stack.reset(token)
+
+
 def screen(app):
-    return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
+    return "\n".join(strip.text for strip in strips(app))
 
 
 async def until(pilot, condition):

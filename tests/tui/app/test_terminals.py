@@ -13,7 +13,7 @@ from gpuplan_tui.app.tabs.base import Tab
 from gpuplan_tui.app.widgets.background import Background
 from gpuplan_tui.present.palette import contrast
 from patching_runs import project
-from piloting import SIZE, screen, shows, until
+from piloting import SIZE, screen, shows, strips, until
 from rigging import terminal
 
 # Keys, and words of the screen that they lead to.
@@ -37,7 +37,7 @@ TOUR = (
 
 
 def segments(app):
-    return [part for strip in app.screen._compositor.render_strips() for part in strip]
+    return [part for strip in strips(app) for part in strip]
 
 
 def marked(app):
